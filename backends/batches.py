@@ -1,4 +1,4 @@
-"""Many callers' requests in one round trip, with no waiting for a batch to fill."""
+"""Many callers' requests in one round trip."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -9,13 +9,19 @@ Reply = TypeVar("Reply")
 
 
 class Batches(Generic[Request, Reply]):
-    """One call is under way at a time. What is asked meanwhile goes together in the next."""
+    """One call is under way at a time. What is asked meanwhile goes together in the next.
+
+    With `rest`, the next waits that many seconds for more. A lone caller never waits.
+    """
 
     def __init__(
-        self, call: Callable[[Sequence[Request]], Awaitable[Sequence[Reply]]], most: int
+        self,
+        call: Callable[[Sequence[Request]], Awaitable[Sequence[Reply]]],
+        most: int,
+        rest: float = 0,
     ) -> None:
         self._call = call
-        self._most = most
+        self._most, self._rest = most, rest
         self._waiting: list[tuple[Request, asyncio.Future[Reply]]] = []
         self._sending: asyncio.Task[None] | None = None
 
@@ -39,3 +45,5 @@ class Batches(Generic[Request, Reply]):
                 for (_, reply), result in zip(batch, results, strict=True):
                     if not reply.cancelled():
                         reply.set_result(result)
+            if self._rest and 0 < len(self._waiting) < self._most:
+                await asyncio.sleep(self._rest)

@@ -72,8 +72,14 @@ class Claimant:
         return record.state == "pending" and record.is_claimed_by(self._token)
 
     async def renewing(self, attempt: Callable[[], Awaitable[AttemptOutcome]]) -> AttemptOutcome:
-        """Renews the claim for as long as the attempt takes."""
-        renewals = asyncio.create_task(self._renew())
+        """Renews the claim for as long as the attempt takes. A short one costs only a timer."""
+        renewals: asyncio.Handle | asyncio.Task[None]
+
+        def begin_renewing() -> None:
+            nonlocal renewals
+            renewals = asyncio.create_task(self._renew())
+
+        renewals = asyncio.get_running_loop().call_later(RENEW_SECONDS, begin_renewing)
         try:
             return await attempt()
         finally:
@@ -91,13 +97,13 @@ class Claimant:
 
     async def _renew(self) -> None:
         while True:
-            await asyncio.sleep(RENEW_SECONDS)
             until = datetime.now(UTC) + timedelta(seconds=ALIVE_SECONDS)
             with suppress(ServesmithError):  # While the store is down, nobody else can claim it.
                 change = partial(renewed, token=self._token, until=until)
                 entry = await self._store.update(self._message.id, change, likely=self._entry)
                 if entry.record and self.holds(entry.record):
                     self._entry = entry
+            await asyncio.sleep(RENEW_SECONDS)
 
 
 def _record(entry: StoredValue) -> TaskRecord:

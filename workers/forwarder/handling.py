@@ -60,8 +60,13 @@ class Handler:
         self._storing = Outages("Using the result store")
         self._settling = Outages("Settling messages")
 
-    async def handle(self, lease: DeliveryLease, draining: Callable[[], bool]) -> None:
-        """A task waits here for a busy model, since a queue allows only so many deliveries."""
+    async def handle(
+        self, lease: DeliveryLease, draining: Callable[[], bool], finished: Callable[[], None]
+    ) -> None:
+        """A task waits here for a busy model, since a queue allows only so many deliveries.
+
+        `finished` is called once its end is on record, and only its message is left to remove.
+        """
         message, alone = read_message(lease.delivery.body), False
         while True:
             async with self._gate.exclusive() if alone else self._gate.shared():
@@ -69,6 +74,7 @@ class Handler:
             if record is None:
                 return await self.give_back(lease)
             if record.state != "pending":
+                finished()
                 return await self._conclude(lease, message, record)
             if outcome and outcome.kind == "busy":
                 await asyncio.sleep(BUSY_SECONDS)

@@ -23,6 +23,7 @@ A service that needs a longer request keeps it open from one poll to the next.
 """
 PROBE_SECONDS = 0.2
 _HUNG_SECONDS = POLL_SECONDS + 3
+_MOST_FINISHED = 64
 
 
 class Intake:
@@ -47,7 +48,9 @@ class Intake:
         self._holding = False
         """It is polling, or has messages that it has neither started nor given back."""
         self._in_flight: set[asyncio.Task[None]] = set()
-        self._room = asyncio.Event()
+        self._finished: set[DeliveryLease] = set()
+        """Those in flight that need the model no more, so that the next task need not wait."""
+        self._room_made = asyncio.Event()
         self._idle_since: float | None = None
 
     @property
@@ -72,12 +75,18 @@ class Intake:
         if self._in_flight:
             await asyncio.wait(self._in_flight)
 
+    @property
+    def _room(self) -> int:
+        """Finished tasks make room only up to a point, in case the queue is slow to remove them."""
+        excused = min(len(self._finished), _MOST_FINISHED)
+        return max(self._concurrency - len(self._in_flight) + excused, 0)
+
     async def _fetch(self) -> None:
         waits = pauses()
         while not self._stopped:
-            if len(self._in_flight) >= self._concurrency:
-                self._room.clear()
-                await self._room.wait()
+            if self._room == 0:
+                self._room_made.clear()
+                await self._room_made.wait()
             elif self._gate.is_closed:  # What we took now would wait, while other pods are free.
                 await self._pause()
                 await self._gate.opened()
@@ -97,7 +106,7 @@ class Intake:
         """False if the queue could not be asked."""
         asked_at, self._holding = time.monotonic(), True
         try:
-            room = self._concurrency - len(self._in_flight)
+            room = self._room
             if (allowed := self._trial.room) is not None:
                 room = min(room, max(allowed, 1))
             deliveries = await self._channel.listen(room, POLL_SECONDS)
@@ -131,9 +140,13 @@ class Intake:
                 self._in_flight.add(task)
 
     async def _see_through(self, lease: DeliveryLease, ready: bool) -> None:
+        def finished() -> None:
+            self._finished.add(lease)
+            self._room_made.set()
+
         try:
             if ready and not self._stopped:
-                await self._handler.handle(lease, draining=lambda: self._stopped)
+                await self._handler.handle(lease, lambda: self._stopped, finished)
             else:
                 await self._handler.give_back(lease)
         except Exception:
@@ -141,4 +154,5 @@ class Intake:
         finally:
             await lease.end()
             self._in_flight.discard(asyncio.current_task())
-            self._room.set()
+            self._finished.discard(lease)
+            self._room_made.set()

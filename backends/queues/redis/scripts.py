@@ -39,24 +39,26 @@ end
 # Deleting the entry that was delivered last makes the group's lag null, which blinds KEDA. So that
 # one is only noted as spent, and goes when a later one has been delivered or nothing is pending.
 _REMOVE = """
-local function remove(id)
-  if redis.call('XACK', stream, GROUP, id) == 0 then return end
+local function remove(ids)
+  if redis.call('XACK', stream, GROUP, unpack(ids)) == 0 then return end
   local group = our_group()
   local last = group['last-delivered-id']
   if group.pending == 0 then
     local time, sequence = last:match('(%d+)-(%d+)')
     redis.call('XTRIM', stream, 'MINID', string.format('%s-%d', time, sequence + 1))
     redis.call('DEL', spent)
-  elseif id ~= last then
-    redis.call('XDEL', stream, id)
-  else
-    local previous = redis.call('SET', spent, id, 'GET')
-    if previous then redis.call('XDEL', stream, previous) end
+    return
   end
+  local gone = {}
+  for _, id in ipairs(ids) do
+    local entry = id ~= last and id or redis.call('SET', spent, id, 'GET')
+    if entry and entry ~= last then table.insert(gone, entry) end
+  end
+  if #gone > 0 then redis.call('XDEL', stream, unpack(gone)) end
 end
 """
 
-ACKNOWLEDGE = _PRELUDE + _REMOVE + "for _, id in ipairs(ARGV) do remove(id) end"
+ACKNOWLEDGE = _PRELUDE + _REMOVE + "remove(ARGV)"
 
 HOLD = (
     _PRELUDE
@@ -88,7 +90,7 @@ local function reclaim(consumer, idle)
       local body = named(entry[2])[FIELD] or ''
       local exhausted = limit and count >= limit
       if exhausted and redis.call('XADD', dead_letters, 'NOMKSTREAM', '*', FIELD, body) then
-        remove(id)
+        remove({id})
       else
         table.insert(deliveries, {id, count + 1, body})
       end

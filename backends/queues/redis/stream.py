@@ -19,6 +19,8 @@ _SPENT_SUFFIX = ":servesmith-spent"
 _FIELD = scripts.FIELD.encode()
 
 _MOST_ACKNOWLEDGED = 64
+_REST_SECONDS = 0.01
+"""Between acknowledgements. No task waits for one, so they may as well go in larger batches."""
 _RECLAIM_SECONDS = 0.5
 """How often a reader looks for leases that have run out, since Redis wakes nobody for them."""
 
@@ -34,7 +36,7 @@ class RedisStream(Channel):
         self._script_keys = [*self.keys, dead_letter_name] if dead_letter_name else self.keys
         self._redis = redis
         self._acknowledge = redis.register_script(scripts.ACKNOWLEDGE)
-        self._acknowledgements = Batches(self._acknowledge_all, _MOST_ACKNOWLEDGED)
+        self._acknowledgements = Batches(self._acknowledge_all, _MOST_ACKNOWLEDGED, _REST_SECONDS)
         self._reclaim_at = 0.0
 
     async def send(self, body: bytes) -> None:

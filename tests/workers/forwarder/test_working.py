@@ -1,5 +1,6 @@
 """Tasks through a real forwarder: results, retries and dead letters."""
 
+import asyncio
 import base64
 import random
 
@@ -8,9 +9,11 @@ from aiohttp import web
 
 from servesmith.backends.queues.redis import stream
 from servesmith.backends.tasks import leases
+from servesmith.backends.tasks.leases import DeliveryLease
 from servesmith.core.errors import UnavailableError
 from servesmith.core.tasks.task import MAX_BODY_BYTES
 from servesmith.core.values.bodies import Body
+from servesmith.workers.forwarder import intake
 from tests.workers.forwarder.rig import HELLO, on_both, until
 
 FORM = Body(random.Random(0).randbytes(5_000_000), "multipart/form-data; boundary=x")
@@ -88,6 +91,30 @@ async def test_no_more_than_concurrency_is_leased(rig):
     await rig.settled()
     assert sorted(rig.model.task_ids) == sorted(task_ids)
     await until(pod.is_idle)
+
+
+async def test_slow_acknowledgements_hold_up_the_model_only_past_a_bound(rig, monkeypatch):
+    let_through, acknowledge = asyncio.Event(), DeliveryLease.acknowledge
+
+    async def slowly(lease):
+        await let_through.wait()
+        await acknowledge(lease)
+
+    monkeypatch.setattr(DeliveryLease, "acknowledge", slowly)
+    monkeypatch.setattr(intake, "_MOST_FINISHED", 3)
+    task_ids = [await rig.tasks.submit(HELLO) for _ in range(6)]
+    pod = await rig.forwarder(concurrency=1)
+    try:
+        assert (await rig.finished(task_ids[3])).state == "succeeded"
+        assert (await pod.status())["in_flight"] == 4
+        others = await rig.queue.tasks.receive(10, 0)
+        assert len(others) == 2
+    finally:
+        let_through.set()
+    for delivery in others:
+        await rig.queue.tasks.give_back(delivery)
+    await rig.settled()
+    assert sorted(rig.model.task_ids) == sorted(task_ids)
 
 
 async def test_nothing_is_taken_until_the_model_is_ready(rig):
