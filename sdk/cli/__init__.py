@@ -1,30 +1,18 @@
 """The command line: a thin layer over the SDK."""
 
+import io
 import os
 import sys
 from typing import Annotated
 
 import typer
 
-from servesmith.cli import (
-    canaries,
-    cluster_access,
-    fleet,
-    jobs,
-    offline,
-    operations,
-    plans,
-    queries,
-    sandbox,
-    serve,
-    tasks,
-    top,
-    worker,
-)
+from servesmith.cli.commands import LazyGroup
 from servesmith.cli.output import FAILED, say, show
 
 app = typer.Typer(
     name="servesmith",
+    cls=LazyGroup,
     help="Turn a short spec into a model-serving endpoint on Kubernetes.",
     no_args_is_help=True,
     add_completion=False,
@@ -32,23 +20,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for group in (
-    offline,
-    serve,
-    plans,
-    operations,
-    canaries,
-    queries,
-    top,
-    cluster_access,
-    tasks,
-    fleet,
-    worker,
-):
-    app.add_typer(group.app)
-app.add_typer(jobs.app, name="job")
-app.add_typer(fleet.schedule, name="schedule")
-app.add_typer(sandbox.app, name="sandbox")
 
 
 def _print_version(asked: bool) -> None:
@@ -72,6 +43,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # As standard error does.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="servesmith")
     except Exception as error:

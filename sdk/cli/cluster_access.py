@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from servesmith.cli.bodies import ContentType, Data, File, Form, body_from
-from servesmith.cli.common import Name, Namespace, fall_back_on_sandbox, say_what_is_logged
+from servesmith.cli.common import Name, Namespace, fall_back_on_sandbox, say_what_the_sdk_logs
 from servesmith.cli.output import (
     Format,
     FormatOption,
@@ -76,7 +76,7 @@ def port_forward(
 
     with failures_reported(output):
         fall_back_on_sandbox()
-        say_what_is_logged()
+        say_what_the_sdk_logs()
         asyncio.run(forward())
 
 

@@ -57,10 +57,6 @@ class _Saying(logging.Handler):
         say(record.getMessage())
 
 
-def say_what_is_logged() -> None:
-    say_what_the_sdk_logs()
-
-
 def say_what_the_sdk_logs() -> None:
     logger = logging.getLogger("servesmith")
     logger.setLevel(logging.INFO)
@@ -71,5 +67,5 @@ async def connect() -> "Client":
     from servesmith.client import Client  # Offline commands do without Temporal's import.
 
     fall_back_on_sandbox()
-    say_what_is_logged()
+    say_what_the_sdk_logs()
     return await Client.connect()

@@ -30,6 +30,7 @@ Reason = Annotated[str | None, typer.Option("--message", "-m", help="Why, for th
 
 app = typer.Typer()
 schedule = typer.Typer(help="Manage the schedule of reconciliation.", no_args_is_help=True)
+app.add_typer(schedule, name="schedule")
 
 
 @app.command()

@@ -39,7 +39,9 @@ ReportFormat = Annotated[Format, typer.Option("--format", "-o", help="How to pri
 _ReadFormat = Annotated[Format, typer.Option("--format", "--output", "-o", help="How to print it.")]
 _LOG_EVERY = 10
 
-app = typer.Typer(help="Send a file of JSON Lines through an endpoint.", no_args_is_help=True)
+app = typer.Typer(
+    name="job", help="Send a file of JSON Lines through an endpoint.", no_args_is_help=True
+)
 
 
 @app.command()

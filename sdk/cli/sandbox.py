@@ -11,6 +11,7 @@ from servesmith.cli.output import Format, FormatOption, failures_reported, say, 
 from servesmith.sandbox import Sandbox, SandboxStatus
 
 app = typer.Typer(
+    name="sandbox",
     help="Run Temporal, Kubernetes, a registry, queues and a worker on this machine.",
     no_args_is_help=True,
 )

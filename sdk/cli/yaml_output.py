@@ -28,4 +28,4 @@ def show_yaml(*documents: Json) -> None:
         documents, None, _Dumper, sort_keys=False, allow_unicode=True, width=sys.maxsize
     )
     # Whatever could reorder a terminal's text is within double quotes, where an escape means it.
-    sys.stdout.write(printable(text))
+    sys.stdout.buffer.write(printable(text).encode())  # UTF-8, whatever the locale.

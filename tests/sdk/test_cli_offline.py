@@ -1,8 +1,11 @@
 """The commands that need no server, and what every command does with text and with failure."""
 
 import json
+import os
+import pkgutil
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -14,6 +17,7 @@ import servesmith
 from servesmith import MisconfiguredError, read_settings
 from servesmith.cli import app
 from servesmith.cli.bodies import body_from
+from servesmith.cli.commands import MODULE_OF, commands_in
 from servesmith.cli.steps import step_table
 from servesmith.core.errors import InvalidSpecError
 from servesmith.core.names import OperationId
@@ -147,7 +151,11 @@ def test_the_blocking_client_has_every_method_of_the_async_one():
     ("module", "spared"),
     [
         ("servesmith", "pydantic temporalio"),
-        ("servesmith.cli", "temporalio aiohttp kubernetes boto3 rattler cryptography"),
+        ("servesmith.cli", "yaml servesmith.core.spec"),
+        (
+            ", ".join(f"servesmith.cli.{module}" for module in dict.fromkeys(MODULE_OF.values())),
+            "temporalio aiohttp kubernetes boto3 rattler cryptography",
+        ),
         ("servesmith.client", "aiohttp kubernetes boto3 google.auth"),
     ],
 )
@@ -178,3 +186,22 @@ def test_yaml_spells_out_what_would_reorder_a_terminals_text():
 def test_a_json_number_with_an_exponent_is_a_number():
     spec = '{"name": "web", "image": "busybox", "resources": {"cpu": 5E-01}}'
     assert 'cpu: "500m"' in run("render", "-", stdin=spec).stdout
+
+
+def test_under_an_ascii_locale_yaml_is_utf8_and_other_text_is_spelt_out():
+    env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+
+    def output_of(command, spec):
+        argv = [sys.executable, "-m", "servesmith", command, "-"]
+        done = subprocess.run(argv, input=spec.encode(), env=env, capture_output=True, check=True)
+        return done.stdout.decode()
+
+    assert "value: Zürich" in output_of("render", "{name: a, image: b, env: {CITY: Zürich}}")
+    code = "{name: a, command: [echo, Zürich], runtime_env: {working_dir: ''}}"
+    assert "Z\\xfcrich" in output_of("validate", code)
+
+
+def test_every_command_of_every_module_is_listed():
+    names = (each.name for each in pkgutil.iter_modules(servesmith.cli.__path__))
+    modules = [name for name in names if hasattr(import_module(f"servesmith.cli.{name}"), "app")]
+    assert {name: module for module in modules for name in commands_in(module)} == MODULE_OF
