@@ -7,6 +7,7 @@ import re
 import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -39,14 +40,19 @@ class TomlFile:
             declared.refuse(here, f"not valid TOML: {error}")
         return None
 
+    @cached_property
+    def lines(self) -> list[str]:
+        """Stripped, and with each comment line left empty."""
+        stripped = (line.strip() for line in self.text.splitlines())
+        return ["" if line.startswith("#") else line for line in stripped]
+
     def place(self, *needles: str) -> Place:
         """The first line with the first needle, or else the next. The parser keeps no lines."""
-        lines = [f"\n{line.strip()}" for line in self.text.splitlines()]
         found = (
             number
             for needle in needles
-            for number, line in enumerate(lines, start=1)
-            if needle in line and not line.startswith("\n#")
+            for number, line in enumerate(self.lines, start=1)
+            if needle in line
         )
         return place_at(self.file, next(found, 1))
 

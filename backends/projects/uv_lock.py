@@ -16,7 +16,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from servesmith.backends.projects.declared import Editable, Place, shown
+from servesmith.backends.projects.declared import Editable, Place, place_at, shown
 from servesmith.backends.projects.editables import source_root
 from servesmith.backends.projects.lines import logical_lines
 from servesmith.backends.projects.pyproject import Pyproject, TomlFile
@@ -62,9 +62,11 @@ class UvLock(TomlFile):
         declared.options |= {"is_locked": True, "requires_python": self.data.get("requires-python")}
         for each in wanted:
             into.add_editable(each)
+        numbers = {line: number for number, line in enumerate(self.lines, start=1)}
         for _, line in logical_lines(self._export(wanted, extras, place)):
             name = line.partition("==")[0].partition(" @")[0]
-            into.read_line(line, self.file.parent, self.place(f'\nname = "{name}"'))
+            here = place_at(self.file, numbers.get(f'name = "{name}"', 1))
+            into.read_line(line, self.file.parent, here)
         self._add_indexes(project, place)
 
     def _export(self, projects: list[Pyproject], extras: list[str], place: Place) -> str:
