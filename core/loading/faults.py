@@ -90,6 +90,12 @@ def explain(error: ErrorDetails) -> str:
         return 'has no value: write "" for empty text, put the word in quotes, or remove the line'
     if kind in ("int_type", "float_type") and re.fullmatch(r"[0-9.]+", str(error["input"])):
         return f"must be {_WANTED[kind]}: write it with no quotes, leading zeros or needless point"
+    if kind in _WANTED and ":\xa0" in str(error["input"]):
+        return f"must be {_WANTED[kind]}: replace the no-break spaces in it with plain ones"
+    if kind == "list_type" and isinstance(error["input"], dict):
+        return 'must be a list, not a mapping: put "- " before each item, or [ ] around them'
+    if kind == "model_type" and isinstance(error["input"], bool):
+        return "is a section, not a switch: write its fields or {} to have it, or remove the line"
     if kind in _WANTED:
         return f"must be {_WANTED[kind]}, not {_described(error['input'])}"
     message = error["msg"].removeprefix("Value error, ").replace("Input should be", "must be")

@@ -106,6 +106,8 @@ def test_an_illegal_name_is_refused_with_a_legal_one(name, suggestion):
         ("env: {A: }", "env.A: has no value"),
         ("env: {A: {secret: s, kye: k}}", "env.A.kye: unknown field: did you mean key?"),
         ("env: [A=b]", "env: must be a mapping of keys to values, not a list"),
+        ("weights: {source: 's3://a/b'}", 'weights: must be a list, not a mapping: put "- "'),
+        ("proxy: true", "proxy: is a section, not a switch: write its fields or {}"),
         ("command: serve --fast", "command: must be a list, such as [a, b], not text"),
         ("args: []", "Kubernetes ignores an empty list"),
         ("port: '8080'", "port: must be a whole number: write it with no quotes"),
@@ -133,6 +135,7 @@ def test_a_mistake_is_refused_by_name(extra, complaint):
     ("text", "complaint"),
     [
         ("name:\xa0a\nimage: b\n", "no-break spaces"),
+        (f"{BASE}resources:\n  memory:\xa08Gi\n", "no-break spaces"),
         (f"```yaml\n{BASE}```\n", "remove the ``` lines"),
         ('{\n// why\n"name": "a",\n"image": "b"}', "not valid"),
         ('{"name": "a",\n// why\n"image": "b"}', "spec.yaml:2: not valid JSON"),
