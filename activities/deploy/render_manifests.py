@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from pydantic import Field
 
+from servesmith.activities.queries.platform import blaming_pod_defaults
 from servesmith.activities.state import read_head, read_state
 from servesmith.activities.steps import Activities, step, this_run
 from servesmith.backends.cluster.discovery import discovered, missing_ingress_class
@@ -72,12 +73,15 @@ class RenderActivities(Activities):
 
         known = (each for each in (current, replayed) if each)
         served = [each.endpoint_spec for each in known if _has_served(each, head, manifests)]
-        config_served = any(_config(each) == _config(spec) for each in served)
+        # Pods that served once may start no more, if their image or their weights have gone.
+        keeps_pods = bool(current and current.template == _template(manifests))
+        config_served = keeps_pods and any(_config(each) == _config(spec) for each in served)
         min_replicas = changes.min_replicas(spec, proven=config_served)
         recorded = _relied_on(head, current)
-        preview = await dry_run(
-            self.context.cluster, intent.endpoint, manifests, min_replicas, recorded
-        )
+        async with blaming_pod_defaults(self.context, intent.endpoint.namespace):
+            preview = await dry_run(
+                self.context.cluster, intent.endpoint, manifests, min_replicas, recorded
+            )
         if held := held_by_finalizers(preview.existing):
             raise error_from(held)
         keda.require_unpaused(preview.existing, min_replicas)
@@ -155,9 +159,12 @@ class RenderActivities(Activities):
 
 def _has_served(revision: Revision, head: Head, manifests: list[Json]) -> bool:
     """Whether a revision has served with the very pods that these manifests ask for."""
-    template = workloads.template_of(workloads.workload_in(manifests))
     served = revision.number in head.good_revisions and revision.endpoint_spec.max_replicas > 0
-    return served and revision.template == template
+    return served and revision.template == _template(manifests)
+
+
+def _template(manifests: list[Json]) -> Json:
+    return workloads.template_of(workloads.workload_in(manifests))
 
 
 def _config(spec: EndpointSpec) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 from servesmith.activities.canary.queries import check_queries
 from servesmith.activities.context import require_lock
+from servesmith.activities.queries.platform import blaming_pod_defaults
 from servesmith.activities.state import EndpointState, read_head, read_state
 from servesmith.activities.steps import Activities, StepResult, step
 from servesmith.backends import queues, results
@@ -82,7 +83,8 @@ class ValidateActivities(Activities):
         if replayed := await context.record(endpoint).revision(intent.replay):
             manifests = changes.replay(intent, replayed, context.settings)
         else:
-            manifests = changes.preview(intent, current, context.settings)
+            async with blaming_pod_defaults(context, endpoint.namespace):
+                manifests = changes.preview(intent, current, context.settings)
         guards.require_allowed(endpoint, manifests, context.settings)
         guards.require_allowed_weights(intent.spec, context.settings)
         if current and not request.replace:
@@ -140,7 +142,9 @@ class ValidateActivities(Activities):
         revisions, _ = await record.revisions()
         to, superseded = request.to_revision, request.superseded
         target = rollback.rollback_target(endpoint, head, revisions, to, superseded)
-        warnings = rollback.losses(endpoint, head, revisions)
+        warnings = rollback.losses(endpoint, head, revisions) + rollback.untried_warnings(
+            head, target
+        )
         if not (to or superseded):
             warnings += rollback.rollback_warnings(endpoint, target, revisions)
         intent = _like(endpoint, target, f"Back to revision {target.number}")

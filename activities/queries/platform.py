@@ -1,6 +1,7 @@
 """`doctor`'s checks of how the settings fit the platform, which a first deploy would else find."""
 
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
 
 from servesmith.activities.context import Context
 from servesmith.activities.queries.checks import Advice
@@ -54,6 +55,17 @@ async def pods(context: Context, namespace: str) -> str | Advice:
     except (ForbiddenError, InvalidSpecError, RolloutError) as error:
         return Advice(f"The cluster refuses a plain endpoint's pod. {error.message}", hint)
     return "a plain endpoint's Deployment and its pod are accepted"
+
+
+@asynccontextmanager
+async def blaming_pod_defaults(context: Context, namespace: str) -> AsyncIterator[None]:
+    """If a plain endpoint is refused too, the mistake is the operator's and not the spec's."""
+    try:
+        yield
+    except InvalidSpecError:
+        if context.settings.pod_defaults:
+            await pods(context, namespace)
+        raise
 
 
 def _pod_of(workload: Json) -> Json:

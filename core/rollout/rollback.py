@@ -48,6 +48,14 @@ def rollback_warnings(endpoint: Endpoint, target: Revision, revisions: list[Revi
     ]
 
 
+def untried_warnings(head: Head, target: Revision) -> list[str]:
+    if target.number in head.good_revisions:
+        return []
+    failure = head.failures.get(target.operation_id)
+    why = f" Its rollout failed as {failure.code}: {failure.message}" if failure else ""
+    return [f"Revision {target.number} has never served.{why}"]
+
+
 def losses(endpoint: Endpoint, head: Head, revisions: list[Revision]) -> list[str]:
     """The revisions that the head counts on, and that cannot be read."""
     counted_on = {*head.good_revisions, *filter(None, [head.revision])}

@@ -58,3 +58,20 @@ async def test_pod_defaults_fit_a_restricted_namespace_and_restart_nothing(stack
         await (await worker.client.restart("web", namespace=namespace.name)).result()
     template = (await namespace.get("deployment/web"))["spec"]["template"]
     assert template["spec"]["dnsPolicy"] == "Default"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("defaults", "patch", "code"),
+    [
+        ({"securityContext": {"runAsUsr": 1000}}, {}, "misconfigured"),
+        ({"hostNetwork": True}, {}, "misconfigured"),
+        ({"dnsPolicy": "Default"}, {"dnsPolcy": "Default"}, "invalid_spec"),
+    ],
+)
+async def test_a_mistake_in_a_pod_is_blamed_on_whoever_made_it(
+    stack, namespace, defaults, patch, code
+):
+    async with stack.worker(pod_defaults=defaults) as worker:
+        error = await failure_of(await worker.client.deploy(namespace.spec(pod_patch=patch)))
+    assert (error.code, "pod_defaults" in error.hint) == (code, code == "misconfigured")

@@ -10,6 +10,7 @@ import pytest
 from servesmith.sandbox.queues import BUCKET
 from tests.backends.weights.rig import MIB, MODEL, noise
 from tests.e2e.stack import deploy_all, eventually, failure_of, query, reaching, start_repair
+from tests.e2e.test_sleeping import sleepy, until_asleep
 from tests.e2e.weights import claim, hub_in_node
 
 
@@ -240,3 +241,20 @@ async def test_a_replaced_file_stops_a_restart_before_it_stops_the_pod(namespace
     error = await failure_of(await client.restart("web", namespace=namespace.name))
     assert (error.problem.step, "has been replaced" in error.message) == ("resolve_weights", True)
     assert ((await namespace.pods()).keys(), await loaded(namespace)) == (before.keys(), ["one"])
+
+
+@pytest.mark.full
+async def test_a_rollback_of_a_sleeping_endpoint_tries_a_pod_and_is_undone(
+    namespace, client, deploy
+):
+    where, s3 = {"Bucket": BUCKET, "Key": f"weights/{namespace.name}/version"}, boto3.client("s3")
+    weights = [{"source": f"s3://{BUCKET}/weights/{namespace.name}"}]
+    for content in (b"one", b"two"):
+        s3.put_object(**where, Body=content)
+        await deploy(sleepy(namespace, weights=weights, proxy={"replicas": 1}))
+    await until_asleep(namespace)
+
+    error = await failure_of(await client.rollback("web", namespace=namespace.name))
+    assert (error.code, error.report.outcome) == ("weights_failed", "rolled_back")
+    answer = await client.invoke("web", {"n": 1}, path="/predict", namespace=namespace.name)
+    assert answer.json() == {"n": 1}
