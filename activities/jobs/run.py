@@ -28,9 +28,10 @@ from servesmith.backends.jobs.tasks import TaskSender
 from servesmith.backends.tasks.submitter import Tasks
 from servesmith.core.errors import ServesmithError, UnavailableError
 from servesmith.core.jobs.models import JobId, is_url
-from servesmith.core.jobs.orders import JobOrder
+from servesmith.core.jobs.orders import JobOrder, unproven_warnings
 from servesmith.core.models import Output
 from servesmith.core.queues.models import Inbox
+from servesmith.core.record import Head
 from servesmith.core.report import JobProgress
 
 _TICK = 1
@@ -62,8 +63,8 @@ class JobActivities(Activities):
                 send = await resources.enter_async_context(self._sender(order, watch))
                 lines = runner.run_lines(Input(store), ledger, send, order.concurrency)
                 await first_of(lines, _follow(watch, ledger, job.total))
-                with suppress(ServesmithError):  # For the revision of a pod that has just woken.
-                    await watch.look_again()
+                with suppress(ServesmithError):
+                    await watch.look_last()
         runner.require_hope(ledger)
 
     @step
@@ -79,10 +80,12 @@ class JobActivities(Activities):
         if has_output and is_url(order.output):
             await self.context.job_object(order, "output").write(parts.content(job.total))
         await Input(store).remove()
-        await self._deregister(order)
+        revisions = sorted(await parts.revisions())
+        head = await self._deregister(order)
         return WriteOutputResult(
             totals=ledger.totals.model_copy(update={"lines": ledger.done, "failed": ledger.failed}),
-            revisions=sorted(await parts.revisions()),
+            revisions=revisions,
+            warnings=unproven_warnings(order.endpoint, head, revisions) if head else [],
             has_output=has_output,
             summary=f"{job.total:,} lines" if has_output else "no line has a result",
         )
@@ -109,13 +112,14 @@ class JobActivities(Activities):
                 await sender.withdraw()
             raise
 
-    async def _deregister(self, order: JobOrder) -> None:
+    async def _deregister(self, order: JobOrder) -> Head | None:
         """Only to keep the record tidy: a delete asks Temporal whether a job still runs."""
         ours = str(JobId.parse(activity.info().workflow_id or ""))
         with suppress(ServesmithError):
-            await self.context.record(order.endpoint).amend(
+            return await self.context.record(order.endpoint).amend(
                 lambda head: head.updated(jobs=[x for x in head.jobs or () if x != ours] or None)
             )
+        return None
 
 
 async def _follow(watch: EndpointWatch, ledger: Ledger, total: int) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from base64 import b64decode
+from collections.abc import Iterable
 from contextlib import AsyncExitStack, suppress
 from datetime import UTC, datetime
 
@@ -46,6 +47,8 @@ class EndpointWatch:
         self._current: Revision | None = None
         self._service: Json | None = None
         self._revisions: set[int] | None = None
+        self._present: set[int] = set()
+        """The revisions of the stable pods, ready or not."""
         self._is_idle = False
         self._tunnel: str | None = None
         self._key: tuple[float, str | None] | None = None
@@ -60,6 +63,12 @@ class EndpointWatch:
     async def look_again(self) -> None:
         self._looked_at = float("-inf")
         await self.is_serving()
+
+    async def look_last(self) -> None:
+        """A pod can answer before it shows as ready, so a short job may have seen none serve."""
+        await self.look_again()
+        if not self._revisions:
+            await self._note(self._present)
 
     async def address(self, *, until_serving: bool) -> Address:
         while True:
@@ -104,7 +113,11 @@ class EndpointWatch:
         if self._current and self._order.queue and self._current.queue != self._order.queue:
             raise self._gone("given another queue")
 
-        serving = self._stable_revisions(head, seen) | await self._canary_revisions()
+        ready = filter(is_ready, seen.pods)
+        serving = self._stable_revisions(head, seen, ready) | await self._canary_revisions()
+        self._present = self._stable_revisions(head, seen, seen.pods) or {
+            head.good_revision or head.revision
+        }
         await self._note(serving)
         condition = judge_health(seen, datetime.now(UTC))
         self._is_idle = not seen.replicas.desired
@@ -113,13 +126,13 @@ class EndpointWatch:
         if not serving:
             await self._wake()
 
-    def _stable_revisions(self, head: Head, seen: Observation) -> set[int]:
+    def _stable_revisions(self, head: Head, seen: Observation, pods: Iterable[Json]) -> set[int]:
         """New pods are the current revision's once that is applied. Others, the last good one's."""
-        ready, current = list(filter(is_ready, seen.pods)), self._current
-        wanted = current and workloads.workload_in(current.manifests)
-        is_applied = seen.workload and wanted and drift.resembles(seen.workload, wanted, 0)
+        current = self._current
+        live = seen.workload and workloads.template_of(seen.workload)
+        is_applied = live and current and drift.includes(live, current.template)
         new = seen.new_pods if is_applied else []
-        numbers = (head.revision if pod in new else head.good_revision for pod in ready)
+        numbers = (head.revision if pod in new else head.good_revision for pod in pods)
         return {number or head.revision or 0 for number in numbers}
 
     async def _canary_revisions(self) -> set[int]:

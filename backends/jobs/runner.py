@@ -9,6 +9,7 @@ from servesmith.backends.jobs.inputs import Input
 from servesmith.backends.jobs.ledger import Ledger
 from servesmith.core.errors import Code, ServesmithError
 from servesmith.core.jobs import lines
+from servesmith.core.jobs.models import LineError
 from servesmith.core.tasks.attempts import AttemptOutcome
 
 Send: TypeAlias = Callable[[int, bytes], Awaitable[AttemptOutcome]]
@@ -71,14 +72,22 @@ async def fill_in_the_rest(source: Input, ledger: Ledger, reason: str) -> None:
 def require_hope(ledger: Ledger) -> None:
     if ledger.in_order and ledger.failed == ledger.done:
         first = ledger.first_error()
-        is_input = first.code == Code.INVALID_REQUEST
         raise ServesmithError(
             f"Every line has failed, {ledger.done:,} so far. Line {first.line}: {first.message}",
-            hint="The input must have one JSON value on each line. `jq -c '.[]'` converts an array."
-            if is_input
-            else "Each line is posted as it is. Try one with `servesmith invoke` or `submit`.",
+            hint=_remedy(first),
             code=Code.JOB_FAILED,
         )
+
+
+def _remedy(error: LineError) -> str:
+    if error.code == Code.INVALID_REQUEST:
+        return "The input must have one JSON value on each line. `jq -c '.[]'` converts an array."
+    if error.status in (404, 405):
+        return (
+            "The model takes no POST at that path. Name the right one with --path, or for an async "
+            "endpoint in queue.request_path. The default is /predict."
+        )
+    return "Each line is posted as it is. Try one with `servesmith invoke --path`, or `submit`."
 
 
 async def _undone(source: Input, ledger: Ledger) -> AsyncIterator[tuple[int, bytes]]:

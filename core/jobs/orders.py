@@ -5,7 +5,7 @@ from servesmith.core.jobs.models import JobRequest, JobStore, is_url
 from servesmith.core.models import Output
 from servesmith.core.names import Endpoint
 from servesmith.core.queues.models import QueueIdentity
-from servesmith.core.record import Revision
+from servesmith.core.record import KEPT_REVISIONS, Head, Revision
 from servesmith.core.settings import Settings
 from servesmith.core.spec import EndpointSpec, QueueSpec
 from servesmith.core.spec.llm import CHAT_PATH
@@ -97,3 +97,14 @@ def require_allowed(request: JobRequest, settings: Settings) -> None:
                 f"{url} is not among the worker's allowed_buckets ({listed}).",
                 hint=f"Use a local file, or ask the operator to allow {source.scheme}://{source.host}.",
             )
+
+
+def unproven_warnings(endpoint: Endpoint, head: Head, served_by: list[int]) -> list[str]:
+    """A job is served as any caller is, and so also by a revision that is then rolled back."""
+    remembered = (number for number in served_by if number > head.latest_revision - KEPT_REVISIONS)
+    return [
+        f"Some lines may have been answered by revision {number}, whose rollout has not succeeded. "
+        f"If {endpoint.command('history')} shows that it failed, consider running the job again."
+        for number in remembered
+        if head.revision and number not in head.good_revisions
+    ]

@@ -41,7 +41,7 @@ def differences(live: Json, applied: Json) -> list[str]:
 def resembles(live: Json, manifest: Json, min_replicas: int) -> bool:
     """True only if an apply would change nothing. False may be no more than a respelling."""
     asleep = min_replicas and is_asleep(live, manifest)
-    return _includes(live, manifest) and not asleep and not intruders(live)
+    return includes(live, manifest) and not asleep and not intruders(live)
 
 
 def leaves_count_to_autoscaler(manifest: Json) -> bool:
@@ -132,12 +132,12 @@ def _only_reloads(container: Json) -> bool:
     )
 
 
-def _includes(live: Any, wanted: Any, key: str = "") -> bool:
+def includes(live: Any, wanted: Any, key: str = "") -> bool:
     """The server adds defaults, and others may add containers and volumes of their own."""
     if live == wanted or (live is None and wanted in ("", [])):
         return True
     if isinstance(live, dict) and isinstance(wanted, dict) and key not in _INDIVISIBLE:
-        return all(_includes(live.get(name), value, name) for name, value in wanted.items())
+        return all(includes(live.get(name), value, name) for name, value in wanted.items())
     if not (isinstance(live, list) and isinstance(wanted, list)):
         return False
     if key in _SHARED_LISTS:
@@ -145,7 +145,7 @@ def _includes(live: Any, wanted: Any, key: str = "") -> bool:
         live = [item for item in live if item.get("name") in ours]
     elif key == "env":
         live = [item for item in live if item in wanted or not item["name"].startswith(_RELOADER)]
-    return len(live) == len(wanted) and all(map(_includes, live, wanted))
+    return len(live) == len(wanted) and all(map(includes, live, wanted))
 
 
 def _differing(before: Any, after: Any, path: str) -> Iterator[str]:

@@ -91,6 +91,27 @@ async def test_a_job_wakes_a_queue_and_outlasts_its_results(namespace, client, d
 
 
 @pytest.mark.full
+async def test_the_report_names_a_revision_whose_pod_never_showed_as_ready(
+    namespace, client, deploy, tmp_path
+):
+    await deploy(namespace.model())
+    gated = {"spec": {"readinessGates": [{"conditionType": "example.com/never"}]}}
+    patch = {"spec": {"strategy": {"type": "Recreate", "rollingUpdate": None}, "template": gated}}
+    await namespace.kubectl("patch", "deployment/web", "--patch", json.dumps(patch))
+
+    async def only_a_gated_pod():
+        pods = (await namespace.get("pods"))["items"]
+        return [bool(pod["spec"].get("readinessGates")) for pod in pods] == [True]
+
+    await eventually(only_a_gated_pod)
+    source = write(tmp_path / "in", [{"n": 1}])
+    job = await client.run_job("web", source, tmp_path / "out", namespace=namespace.name)
+    report = await job.result()
+    assert (report.progress.succeeded, report.revisions) == (1, [1])
+    await (await client.delete("web", namespace=namespace.name, force=True)).result()
+
+
+@pytest.mark.full
 async def test_what_is_wrong_is_refused_before_any_line(namespace, client, deploy, tmp_path):
     await deploy(namespace.server(name="stopped", replicas=0))
     source, output = write(tmp_path / "in", [1]), tmp_path / "out"
