@@ -58,7 +58,7 @@ class EndingActivities(Activities):
         return StepResult(summary="the stable pods have all the traffic again")
 
     async def _take_back(self, tracks: Tracks) -> None:
-        in_use, stable = tracks.in_use, tracks.stable.pods
+        in_use, stable = tracks.in_use(), tracks.stable.pods
         if tracks.canary.revision.queue:  # Tasks can wait for the stable pods, unlike requests.
             forwarders = TallyReader(self.context.pods, counts_tasks=True)
             await forwarders.allow(tracks.canary.pods.seen.pods, Allowance(tasks_per_second=0))

@@ -88,7 +88,8 @@ class _Step:
         self._tallies, self._quota = TallyReader(context.pods, bool(spec.queue)), Quota()
         self.queries = QueryReader(context.settings, request.endpoint, self._rules.queries)
         self._state = last_checkpoint(_Checkpoint)
-        self._state.in_use = self._state.in_use or stage.replicas or tracks.in_use
+        in_use = self._state.in_use or stage.replicas
+        self._state.in_use = in_use or tracks.in_use(stage.replicas_before)
         self._looked_at = time.monotonic()
 
     async def run(self) -> StepResult:

@@ -95,10 +95,9 @@ class Tracks:
             await side.pods.look(after_writing=self._has_written)
         self._has_written = False
 
-    @property
-    def in_use(self) -> int:
+    def in_use(self, before: int = 0) -> int:
         stable, canary = (side.pods.seen.replicas.desired for side in (self.stable, self.canary))
-        return replicas_in_use(stable, canary, self.percent)
+        return replicas_in_use(stable, canary, self.percent, before)
 
     def next_split(self, goal: int, in_use: int) -> Split:
         stable, canary = (side.capacity(in_use) for side in (self.stable, self.canary))

@@ -81,8 +81,13 @@ def _next_count(track: Capacity, other: Capacity, goal: int, percent: int) -> in
     return min(goal, max(track.desired, room))
 
 
-def replicas_in_use(stable: int, canary: int, percent: int) -> int:
-    """How many replicas the load takes at present, by what the tracks' autoscalers have."""
+def replicas_in_use(stable: int, canary: int, percent: int, before: int = 0) -> int:
+    """How many replicas the load takes at present, by what the tracks' autoscalers have.
+
+    Each track keeps a pod whatever the load, so two count as two only if there were two `before`.
+    """
+    if stable == canary == 1 and before < 2:
+        return 1
     shares = ((stable, 100 - percent), (canary, percent))
     unrounded = min(count * 100 // share for count, share in shares if share)
     return max(unrounded, stable + canary - 1)

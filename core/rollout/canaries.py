@@ -1,6 +1,7 @@
 """The stages of a canary or a blue-green rollout, up to where the new pods are the stable ones."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from servesmith.core import names
 from servesmith.core.api import Plan
@@ -30,7 +31,9 @@ class Incumbent:
     """An earlier canary was cut short, and still has some of its traffic."""
 
 
-def skipping(revision: Revision, plan: Plan, incumbent: Incumbent) -> Skip | None:
+def skipping(
+    revision: Revision, plan: Plan, incumbent: Incumbent, *, pods_served: bool
+) -> Skip | None:
     """Why the new pods get no track of their own. It warns if that leaves new code unjudged."""
     spec, old, condition = revision.endpoint_spec, incumbent.revision, incumbent.condition
     step = ANALYZE if spec.rollout.canary_steps else START
@@ -43,7 +46,8 @@ def skipping(revision: Revision, plan: Plan, incumbent: Incumbent) -> Skip | Non
         return Skip(step=step, reason="a first deploy has nothing to compare with")
     if old and revision.template == old.template:
         return Skip(step=step, reason="the pods stay as they are")
-    if revision.operation != "deploy":
+    is_untried = revision.operation == "rollback" and not pods_served
+    if revision.operation != "deploy" and not is_untried:
         return Skip(step=step, reason=f"a {revision.operation} brings no new code")
     if plan.change == Change.REPLACE:
         return unjudged("the endpoint is being replaced by one of another kind")
@@ -62,9 +66,10 @@ def first_replicas(revision: Revision, incumbent: Incumbent) -> int:
 
 
 def stages(
-    revision: Revision, plan: Plan, old: Revision, replicas: int, *, adds_proxy: bool
+    revision: Revision, plan: Plan, old: Revision, incumbent: Incumbent, *, adds_proxy: bool
 ) -> list[Stage]:
     spec, stable = revision.endpoint_spec, Track(revision=old.number)
+    replicas, running = first_replicas(revision, incumbent), incumbent.condition.replicas.desired
     canary, steps = _canary(revision, replicas), spec.rollout.canary_steps
     proxies = []
     if adds_proxy and (proxy := spec.active_proxy):
@@ -83,12 +88,12 @@ def stages(
     found += [AwaitReady(step=START, track=each) for each in proxies]
     if spec.rollout.check:
         found.append(Check(step="check_rollout", track=canary))
+    shift = partial(Shift, stable=old.number, replicas_before=running)
     found += [
-        Shift(step=ANALYZE, stable=old.number, percent=step.percent, number=number)
+        shift(step=ANALYZE, percent=step.percent, number=number)
         for number, step in enumerate(steps, 1)
     ]
-    whole = None if steps else replicas
-    last = Shift(step=PROMOTE, stable=old.number, percent=100, replicas=whole)
+    last = shift(step=PROMOTE, percent=100, replicas=None if steps else replicas)
     return [*found, last, Promote(step=PROMOTE)]
 
 

@@ -79,6 +79,8 @@ class Shift(_Stage):
     """Which of `rollout.steps` it is, from 1. Any other ends as soon as the traffic has moved."""
     replicas: int | None = None
     """What all the traffic takes. By default, what the autoscalers then say."""
+    replicas_before: int = 0
+    """What it took before the canary."""
 
 
 class Promote(_Stage):

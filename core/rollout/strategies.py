@@ -44,7 +44,7 @@ class Baseline:
     pods_served: bool = False
     """Pods like the new ones have been seen to serve."""
     config_served: bool = False
-    """They did so with this user_config."""
+    """They did so with this user_config, and are still the endpoint's pods."""
     check_passed: bool = False
     """And with this rollout.check."""
     new_config: bool = False
@@ -82,7 +82,7 @@ def deploy_stages(revision: Revision, plan: Plan, baseline: Baseline) -> list[St
     has_new_pods = plan.restarts_pods or makes_workload(revision.manifests, plan.objects)
     if has_new_pods and any(each.cache for each in spec.all_weights):
         stages.fill_cache()
-    if spec.rollout.has_own_track and stages.promote_canary(plan, baseline.incumbent):
+    if spec.rollout.has_own_track and stages.promote_canary(plan, baseline):
         stages.replace_stable(100)
     elif baseline.check_passed or not spec.rollout.check:
         stages.replace_stable(weight)
@@ -106,7 +106,7 @@ def foreseen(revision: Revision, plan: Plan, baseline: Baseline) -> Plan:
     """The plan, with what those stages will need, and a warning if they skip a canary."""
     spec, replicas = revision.endpoint_spec, _extra_replicas(revision, plan, baseline)
     gpus = replicas * spec.resources.nodes_per_replica * (spec.resources.gpus or 0)
-    skip = spec.rollout.has_own_track and canaries.skipping(revision, plan, baseline.incumbent)
+    skip = spec.rollout.has_own_track and _skipping(revision, plan, baseline)
     warnings = [skip.warning] if skip and skip.warning else []
     if baseline.incumbent.is_split:
         warnings.append(_CANARY_IN_THE_WAY)
@@ -118,9 +118,13 @@ def foreseen(revision: Revision, plan: Plan, baseline: Baseline) -> Plan:
     )
 
 
+def _skipping(revision: Revision, plan: Plan, baseline: Baseline) -> Skip | None:
+    return canaries.skipping(revision, plan, baseline.incumbent, pods_served=baseline.pods_served)
+
+
 def _extra_replicas(revision: Revision, plan: Plan, baseline: Baseline) -> int:
     spec, incumbent = revision.endpoint_spec, baseline.incumbent
-    if spec.rollout.has_own_track and not canaries.skipping(revision, plan, incumbent):
+    if spec.rollout.has_own_track and not _skipping(revision, plan, baseline):
         return canaries.first_replicas(revision, incumbent)
     running = incumbent.condition.replicas.desired
     if not running or spec.rollout.strategy == "recreate":
@@ -179,18 +183,15 @@ class _Stages:
         self._stages.append(Withdraw(step=step))
         self.actions = {k: v for k, v in (self.actions or {}).items() if v != KEEP}
 
-    def promote_canary(self, plan: Plan, incumbent: Incumbent) -> bool:
+    def promote_canary(self, plan: Plan, baseline: Baseline) -> bool:
         """False if there is no call for one, which the report then says."""
-        skip = canaries.skipping(self.revision, plan, incumbent)
+        skip, incumbent = _skipping(self.revision, plan, baseline), baseline.incumbent
         if skip or not incumbent.revision:
             self._stages += [skip] if skip else []
             return False
-        replicas, adds_proxy = (
-            canaries.first_replicas(self.revision, incumbent),
-            self.front == "model",
-        )
+        adds_proxy = self.front == "model"
         self._stages += canaries.stages(
-            self.revision, plan, incumbent.revision, replicas, adds_proxy=adds_proxy
+            self.revision, plan, incumbent.revision, incumbent, adds_proxy=adds_proxy
         )
         self.actions = canaries.actions_after(self.revision, plan)
         self.front, self.new_config = None if adds_proxy else self.front, False

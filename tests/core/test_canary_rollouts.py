@@ -56,7 +56,7 @@ def test_a_canary_that_makes_no_sense_is_refused(fields, words):
     assert words in refusal.value.message
 
 
-def planned(new, old, operation="deploy", change="restart", **incumbent):
+def planned(new, old, operation="deploy", change="restart", served=False, **incumbent):
     new = new.model_copy(update={"operation": operation})
     plan = Plan(
         endpoint="web",
@@ -69,7 +69,9 @@ def planned(new, old, operation="deploy", change="restart", **incumbent):
     )
     found = Incumbent(**{"revision": old, "has_served": True, "condition": SERVING} | incumbent)
     front = "proxy" if old and old.endpoint_spec.active_proxy else "model"
-    baseline = Baseline(Track(revision=1), front=front if old else None, incumbent=found)
+    baseline = Baseline(
+        Track(revision=1), pods_served=served, front=front if old else None, incumbent=found
+    )
     return deploy_stages(new, plan, baseline), foreseen(new, plan, baseline)
 
 
@@ -102,7 +104,12 @@ def test_a_plan_says_what_room_the_rollout_needs(strategy, extra):
     [
         (None, {"change": "create"}, "a first deploy has nothing to compare with", False),
         (revision(2), {}, "the pods stay as they are", False),
-        (revision(1), {"operation": "rollback"}, "a rollback brings no new code", False),
+        (
+            revision(1),
+            {"operation": "rollback", "served": True},
+            "a rollback brings no new code",
+            False,
+        ),
         (revision(1), {"has_served": False}, "no pod of a revision that served", True),
         (revision(1), {"condition": Condition(health="degraded")}, "no pod of a revision", True),
     ],
@@ -111,6 +118,11 @@ def test_a_canary_that_is_skipped_says_why(old, how, reason, warns):
     stages, plan = planned(revision(2, **CANARY), old, **how)
     assert (stages[0].step, reason in stages[0].reason) == ("analyze_canary", True)
     assert (bool(plan.warnings), any(each.kind == "shift" for each in stages)) == (warns, False)
+
+
+def test_a_rollback_to_pods_that_never_served_is_a_canary_too():
+    stages, _ = planned(revision(2, **CANARY), revision(1), operation="rollback")
+    assert [each.percent for each in stages if each.kind == "shift"] == [10, 50, 100]
 
 
 def test_whoever_finds_a_canary_half_done_withdraws_it_first():
@@ -243,4 +255,9 @@ def test_a_canarys_crashing_pods_make_room_for_the_stable_ones_at_once():
 @pytest.mark.parametrize(("whole", "percent"), list(product((1, 2, 4, 9), (0, 10, 50, 75))))
 def test_the_replicas_in_use_are_not_lost_in_rounding(whole, percent):
     counts = part_of(whole, 100 - percent), max(part_of(whole, percent), 1)
-    assert whole <= replicas_in_use(*counts, percent) <= whole + 3
+    assert whole <= replicas_in_use(*counts, percent, before=whole) <= whole + 3
+
+
+@pytest.mark.parametrize("before", [0, 1])
+def test_the_pod_that_each_track_must_keep_is_no_sign_of_load(before):
+    assert replicas_in_use(1, 1, 50, before) == 1

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from contextlib import asynccontextmanager
 
 import pytest
@@ -10,6 +11,7 @@ from tests import models
 from tests.e2e.callers import Caller
 from tests.e2e.prometheus import prometheus
 from tests.e2e.stack import eventually, failure_of, reaching, start_repair
+from tests.e2e.test_jobs import write
 from tests.e2e.test_proxy import OK, pods_on
 
 ONE = {"n": 1}
@@ -72,6 +74,38 @@ async def pods_watched(namespace):
         has_gone = event["type"] == "DELETED" or phase in ("Succeeded", "Failed")
         (running.discard if has_gone else running.add)(uid)
         seen["most"], seen["ever"] = max(seen["most"], len(running)), seen["ever"] | {uid}
+
+
+@pytest.mark.full
+@pytest.mark.timeout(600)
+async def test_a_job_is_told_of_a_bad_canary_and_a_rollback_to_it_is_judged_again(
+    namespace, client, deploy, tmp_path
+):
+    scaling, here = {"max": 2, "target": {"concurrency": 50}}, {"namespace": namespace.name}
+    await deploy(canary(namespace, "1", autoscaling=scaling))
+    source = write(tmp_path / "in", [{"work": 0.05}] * 100_000)
+    job = await client.run_job("web", source, tmp_path / "out", concurrency=2, **here)
+    steps, analysis = [{"percent": 50, "duration": "5m"}], {"min_requests": 1000}
+    bad = canary(namespace, "2", steps, analysis, models.FAILS_ONE_IN_FIVE, autoscaling=scaling)
+    assert (await failure_of(await client.deploy(bad))).code == "canary_failed"
+
+    error = await failure_of(await client.rollback("web", to=2, **here))
+    assert (error.code, await versions(namespace)) == ("canary_failed", ["1"])
+    assert "Revision 2 has never served. Its rollout failed as" in error.report.warnings[0]
+
+    async def has_only_one_model():
+        return len((await namespace.get("pods"))["items"]) == 2
+
+    await eventually(has_only_one_model)
+    async with pods_watched(namespace) as seen:
+        await deploy(canary(namespace, "3", autoscaling=scaling))
+    assert (seen["most"], len(seen["ever"])) == (2, 2)
+
+    await job.cancel()
+    await failure_of(job)
+    report = await job.report()
+    blamed = [int(re.search(r"revision (\d+)", each)[1]) for each in report.warnings]
+    assert (report.revisions, blamed) == ([1, 2, 3, 4], [2, 3])
 
 
 @pytest.mark.timeout(600)
