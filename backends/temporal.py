@@ -50,6 +50,8 @@ _UNANSWERED = (
     RPCStatusCode.CANCELLED,
     RPCStatusCode.FAILED_PRECONDITION,
 )
+_STUCK = "Workflow Task in failed state"
+"""Why Temporal refuses a query, once workers have failed the same workflow task a few times."""
 _MISTAKES = (RPCStatusCode.INVALID_ARGUMENT, RPCStatusCode.FAILED_PRECONDITION)
 
 
@@ -207,6 +209,11 @@ async def ask_status(temporal: client.Client, handle: Handle) -> object:
             raise
         async with calling(temporal):
             task_queue = (await handle.describe()).task_queue
+        if _STUCK in str(error.__cause__):
+            raise NoWorkerError(
+                f"The workers on the task queue {task_queue!r} keep failing to run {handle.id}.",
+                hint="Their log says why. If they are older than it is, it waits for newer ones.",
+            ) from error
         raise NoWorkerError(
             f"No worker on the task queue {task_queue!r} answered within {CALL_TIMEOUT} s.",
             hint="They are busy, or have stopped. `servesmith doctor` checks them.",

@@ -55,8 +55,8 @@ class ClusterAccess:
                     return
         raise NotFoundError(
             no_such_endpoint(wanted).message,
-            hint=f"Your kubeconfig leads to {cluster.connection.host}. `servesmith list` shows the "
-            "endpoints in the worker's cluster.",
+            hint="`servesmith list` shows the endpoints and their namespaces, in the worker's "
+            f"cluster. Your kubeconfig leads to {cluster.connection.host}.",
         )
 
     @asynccontextmanager
@@ -160,7 +160,7 @@ async def _refusal(
     if (words := status_message(content)) is None:
         return ServesmithError(
             f"{endpoint} answered {request} with HTTP {response.status}.",
-            hint=f"Check the path and the body, or look at {endpoint.command('logs')}.",
+            hint=f"Check --path and the body, or look at {endpoint.command('logs')}.",
             code=Code.REQUEST_FAILED,
             evidence={"status": response.status, "body": content.decode(errors="replace")},
         )

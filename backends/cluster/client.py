@@ -20,6 +20,8 @@ from servesmith.core.models import Json
 _PAGE = 500
 _WATCH_SECONDS = 60
 """Short, so that a connection which died without a word is noticed soon."""
+_NO_LOG = (b"unable to retrieve container logs", b"failed to try resolving symlinks")
+"""What a kubelet sends, with a 200, for the log of a container that has just been removed."""
 
 
 class Cluster:
@@ -187,7 +189,7 @@ class Cluster:
                 *lines, pending = (pending + chunk).split(b"\n")
                 for line in lines:
                     yield line.decode(errors="replace").removesuffix("\r")
-            if pending:
+            if pending and not pending.startswith(_NO_LOG):
                 yield pending.decode(errors="replace")
 
     async def call(

@@ -95,7 +95,7 @@ async def with_logs(cluster: Cluster, pods_seen: list[Json], problem: Problem) -
         with suppress(ServesmithError):  # The verdict stands without them.
             log = cluster.logs(pod, container, tailLines=str(_LOG_LINES), **which)
             lines = [line[:_LOG_LINE_LENGTH] async for line in log]
-            if lines and not lines[0].startswith("unable to retrieve container logs"):
+            if lines:
                 return problem.model_copy(update={"evidence": problem.evidence | {"logs": lines}})
     return problem
 

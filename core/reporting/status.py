@@ -67,7 +67,8 @@ def present(
 
     # `error` is the operation's if it has one, and otherwise says why the endpoint is degraded.
     if cause and report.error:
-        return report if cause.code == report.error.code else report.with_warnings(cause.message)
+        is_told = cause.code == report.error.code
+        return report if is_told else report.with_warnings(f"{cause.message} {cause.hint}".strip())
     return report.updated(error=cause) if cause and report.outcome != Outcome.RUNNING else report
 
 

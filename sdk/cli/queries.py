@@ -159,7 +159,7 @@ def history(
             "WHEN": f"{each.created_at.astimezone():%Y-%m-%d %H:%M}",
             "OPERATION": each.operation,
             "CHANGE": each.change,
-            "SERVED": "yes" if each.served else f"no: {each.error.code}" if each.error else "no",
+            "SERVED": _served(each, is_newest=each is revisions[0]),
             "IMAGE": _built(each) if each.import_path else each.image.requested,
             **({"WEIGHTS": _commits(each)} if any(x.weights for x in revisions) else {}),
             "ACTOR": each.actor,
@@ -167,6 +167,12 @@ def history(
         }
         for each in revisions
     )
+
+
+def _served(revision: RevisionSummary, *, is_newest: bool) -> str:
+    if revision.served:
+        return "yes"
+    return f"no: {revision.error.code}" if revision.error else "not yet" if is_newest else "no"
 
 
 def _read(

@@ -108,5 +108,5 @@ def _no_proxy(namespace: str, name: str | None) -> NotFoundError:
     subject = f"There is no endpoint {name} with" if name else "No endpoint has"
     return NotFoundError(
         f"{subject} a proxy in the namespace {namespace}, so no traffic is counted.",
-        hint="Add `proxy: {enabled: true}` to the spec, and deploy it.",
+        hint="Name another with --namespace, or add `proxy: {enabled: true}` to the spec.",
     )

@@ -6,6 +6,7 @@ import uuid
 import pytest
 
 from servesmith import Client, NoWorkerError, ServesmithError, UnavailableError
+from servesmith.backends.temporal import ask_status, connect
 from tests.workflows.internals import look_often
 from tests.workflows.relay import THROTTLED, TIMED_OUT, relay_to
 from tests.workflows.server import temporal_server
@@ -87,3 +88,18 @@ async def test_a_run_that_no_worker_takes_is_withdrawn(script, temporal_address,
         with pytest.raises(NoWorkerError, match="'unpolled'"):
             await client.deploy(spec())
     assert (await script.handle().describe()).status.name == "TERMINATED"
+
+
+@pytest.mark.full
+async def test_workers_that_are_too_old_for_a_workflow_are_not_said_to_have_stopped(
+    script, temporal_address
+):
+    temporal = await connect(temporal_address)
+    handle = await temporal.start_workflow(
+        "OfTheNextRelease", id=str(uuid.uuid4()), task_queue=script.task_queue
+    )
+    error = None
+    while not isinstance(error, NoWorkerError) or "keep failing" not in error.message:
+        [error] = await asyncio.gather(ask_status(temporal, handle), return_exceptions=True)
+    await handle.terminate()
+    assert "older than it is" in error.hint
