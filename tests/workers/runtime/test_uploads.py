@@ -112,19 +112,30 @@ def test_a_huge_body_is_not_kept_and_a_big_one_is_kept_once(start):
     assert peak_memory(pod) - before < 110 * MIB
 
 
+def has_arrived(client):
+    """Whether the server has read all that was sent, by the kernel's queues at both ends."""
+    port = f":{client.getsockname()[1]:04X}"
+    tables = (table.read_text().splitlines()[1:] for table in Path("/proc/net").glob("tcp*"))
+    rows = (line.split() for table in tables for line in table)
+    for _, near, far, _, queues, *_ in rows:
+        unsent, unread = (int(size, 16) for size in queues.split(":"))
+        if (near.endswith(port) and unsent) or (far.endswith(port) and unread):
+            return False
+    return True
+
+
+@pytest.mark.skipif(not Path("/proc/net/tcp").exists(), reason="Reads sockets' queues from /proc.")
 def test_unfinished_uploads_share_a_bound_that_spares_small_requests(start):
     pod = start(LENGTH, SERVESMITH_MAX_BODY_BYTES=str(16 * MIB)).ready()
     clients = [pod.begin(bytes(16 * MIB - 1), length=16 * MIB) for _ in range(5)]
     [refused] = select.select(clients, [], [], 10)[0]
     status, body = answer_on(refused)
     assert (status, body["error"]["type"]) == (429, "TooManyRequests")
+    pod.until(lambda: all(map(has_arrived, clients)) and pod.health() == 200)
     assert pod.http.post("/", content=iter([b"a"] * 100)).json() == 100
-    statuses = []
     for client in set(clients) - {refused}:
         client.sendall(b"a")
-        statuses.append(answer_on(client)[0])
-    # One that was still arriving may have met the bound while the small request was over it.
-    assert sorted(statuses) in ([200, 200, 200, 200], [200, 200, 200, 429])
+        assert answer_on(client) == (200, 16 * MIB)
     assert pod.http.post("/", content=bytes(16 * MIB)).json() == 16 * MIB
 
 
