@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from servesmith.core.errors import SandboxError
+from servesmith.sandbox import files
 from servesmith.sandbox.plan import ProgramState
 from servesmith.sandbox.state import Progress, SandboxRecord, State, default_directory
 from servesmith.sandbox.status import SandboxStatus, status_of
@@ -67,9 +68,9 @@ class Sandbox:
 
         record = self._record_with_node("Use that cluster's way, such as `kind load docker-image`.")
         source = str(image.absolute()) if isinstance(image, Path) else image
-        return loading.load(
-            record.tools / "crane", record.exports["SANDBOX_REGISTRY"], source, name
-        )
+        crane, registry = record.tools / "crane", record.exports["SANDBOX_REGISTRY"]
+        with files.locked(self._state.load_lock):
+            return loading.load(crane, registry, source, name)
 
     def in_node(self, argv: Sequence[str]) -> list[str]:
         """The command that runs a program of the host, with its files, in the node's network."""

@@ -95,6 +95,11 @@ class State:
         return self.run / "family.lock"
 
     @property
+    def load_lock(self) -> Path:
+        """Held while an image is loaded. The registry may refuse one of two pushes of a layer."""
+        return self.run / "load.lock"
+
+    @property
     def proven(self) -> Path:
         """Exists once every part has been seen to work."""
         return self.run / "proven"

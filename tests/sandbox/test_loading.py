@@ -4,6 +4,7 @@ import json
 import socket
 import subprocess
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -86,6 +87,14 @@ def test_a_layout_is_loaded_under_a_name_of_any_registry(sandbox, elsewhere, tmp
     reference = sandbox.load(tmp_path, name="models.test/laid/out:3")
     assert reference == "models.test/laid/out:3"
     assert output_of(sandbox, "laid-out", reference, "cat", "/name") == "model"
+
+
+def test_loads_of_one_image_that_start_together_all_succeed(sandbox, elsewhere, tmp_path):
+    source = f"localhost:{elsewhere}/team/model:1"
+    run(sandbox, "crane", "pull", "--format=oci", source, tmp_path)
+    names = [f"models.test/together/{number}:1" for number in range(40) for _ in range(8)]
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(lambda name: sandbox.load(tmp_path, name=name), names)) == names
 
 
 def test_an_image_that_was_not_loaded_is_sought_in_the_sandbox_alone(sandbox):
