@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -18,10 +18,12 @@ class ThrottledError(UnavailableError):
     """The service refused the call for its rate or its quota."""
 
 
-async def with_backoff(call: Callable[[], Awaitable[T]]) -> T:
-    """Repeats a call while it is throttled, and raises the refusal that follows the last pause."""
+async def with_backoff(
+    call: Callable[[], Awaitable[T]], refusals: Sequence[type[Exception]] = (ThrottledError,)
+) -> T:
+    """Repeats a call while it is refused, and raises the refusal that follows the last pause."""
     for pause in PAUSES:
-        with suppress(ThrottledError):
+        with suppress(*refusals):
             return await call()
         await asyncio.sleep(pause * random.uniform(1, 1.5))
     return await call()

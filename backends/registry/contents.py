@@ -7,6 +7,11 @@ import asyncio
 import hashlib
 from pathlib import Path
 
+from servesmith.backends.registry.collisions import (
+    MISSING_BLOB_CODES,
+    MissingBlobError,
+    retrying_collisions,
+)
 from servesmith.backends.registry.manifests import MANIFEST_TYPES, manifest_digest
 from servesmith.backends.registry.payloads import json_object
 from servesmith.backends.registry.repository import Repository
@@ -27,20 +32,24 @@ class Contents:
     def name(self) -> str:
         return self._image.name
 
+    @retrying_collisions
     async def digest(self, tag: str) -> str | None:
         """That of the manifest with this tag, if there is one."""
         tagged = ImageReference(self._image.registry, self._image.repository, tag)
         return await manifest_digest(self._repository, tagged)
 
+    @retrying_collisions
     async def manifest(self, version: str) -> Json | None:
         """By tag or digest. None when there is none."""
         headers = {"Accept": ", ".join(MANIFEST_TYPES)}
         response = await self._repository.request("GET", f"manifests/{version}", headers)
         return None if response.status == 404 else self._document(response, version)
 
+    @retrying_collisions
     async def config(self, digest: str) -> Json:
         return self._document(await self._repository.request("GET", f"blobs/{digest}", {}), digest)
 
+    @retrying_collisions
     async def download(self, digest: str, size: int, file: Path) -> None:
         response = await self._repository.request(
             "GET", f"blobs/{digest}", {"Accept-Encoding": "identity"}, download=Download(file, size)
@@ -50,11 +59,18 @@ class Contents:
         if not await asyncio.to_thread(_file_matches, file, digest):
             raise self._unreadable(digest, "sent content with another digest")
 
+    @retrying_collisions
     async def put_manifest(self, tag: str, media_type: str, manifest: bytes) -> None:
         headers = {"Content-Type": media_type}
         response = await self._repository.request("PUT", f"manifests/{tag}", headers, body=manifest)
+        if (code := _error_code(response)) in MISSING_BLOB_CODES:
+            raise MissingBlobError(
+                f"{self.name} does not find a layer of the manifest {tag} ({code}).",
+                hint="Check that the registry is not collecting garbage, and deploy again.",
+            )
         self._expect_success(response, f"the manifest {tag}")
 
+    @retrying_collisions
     async def put_blob(
         self, digest: str, content: bytes | Path, source: "Contents | None" = None
     ) -> bool:
@@ -97,8 +113,9 @@ class Contents:
 
     def _expect_success(self, response: Response, what: str) -> None:
         if not 200 <= response.status < 300:
+            complaint = f" ({code})" if (code := _error_code(response)) else ""
             raise MisconfiguredError(
-                f"{self.name} refused {what} with HTTP {response.status}{_complaint(response)}.",
+                f"{self.name} refused {what} with HTTP {response.status}{complaint}.",
                 hint="Check that the repository exists, takes OCI images and is not read-only, "
                 "and that no quota or proxy limits the size of an upload.",
             )
@@ -110,10 +127,10 @@ def _file_matches(path: Path, digest: str) -> bool:
         return hashlib.file_digest(file, algorithm).hexdigest() == expected
 
 
-def _complaint(response: Response) -> str:
+def _error_code(response: Response) -> str:
     """Only the code: the rest of an error may repeat a signed address."""
     match json_object(response.body):
         case {"errors": [{"code": str(code)}, *_]} if code.isidentifier():
-            return f" ({code[:40]})"
+            return code[:40]
         case _:
             return ""

@@ -37,6 +37,10 @@ class PlainHttpError(MisconfiguredError):
     """HTTPS was spoken to a host that answers in plain HTTP."""
 
 
+class InternalServerError(UnavailableError):
+    """HTTP 500: one request went wrong, in a registry that is up."""
+
+
 @dataclass(frozen=True)
 class Download:
     """Where the body of a successful answer is streamed to. More than `size` is not waited for."""
@@ -188,7 +192,8 @@ def redirected(request: Request, response: Response) -> Request:
 def _outage(response: Response) -> UnavailableError:
     throttled = response.status == 429
     wait = retry_after(response.headers.get("Retry-After", ""), datetime.now(UTC))
-    return UnavailableError(
+    kind = InternalServerError if response.status == 500 else UnavailableError
+    return kind(
         f"{host_of(response.url)} is {'limiting requests' if throttled else 'failing'}: "
         f"it answered HTTP {response.status}.",
         hint="Try again later; a login or a mirror may raise the limit."
