@@ -6,6 +6,9 @@ from contextlib import contextmanager
 
 import psutil
 
+_ROLES = {"worker": "worker", "servesmith.workers.proxy": "agent", "/model/cfg": "model"}
+"""By the last word of the command."""
+
 
 @contextmanager
 def charged_to(spent: Counter[str]) -> Iterator[None]:
@@ -28,6 +31,11 @@ def _so_far() -> Counter[str]:
         if process == here:
             spent["client"] += round(1000 * sum(times[:4]))
         elif times:
-            name = "worker" if words and words[-1] == "worker" else name if words else "kernel"
-            spent[name] += round(1000 * (times.user + times.system))
+            spent[_program(name, words)] += round(1000 * (times.user + times.system))
     return spent
+
+
+def _program(name: str, words: list[str] | None) -> str:
+    if not words:
+        return "kernel"
+    return _ROLES.get(words[-1], name)

@@ -1,8 +1,10 @@
 """One small endpoint whose image the node has: to ready, and again with nothing changed."""
 
+import asyncio
 import json
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Iterator
 from functools import partial
+from itertools import cycle
 
 from benchmarks.bench import Bench, quiet
 from benchmarks.figures import Comparison, in_turns, timed
@@ -13,32 +15,40 @@ ROUNDS = 7
 
 
 async def through_the_sdk(bench: Bench) -> AsyncIterator[Comparison]:
+    our_phases, their_phases = _phases(), _phases()
     async with bench.namespace() as namespace:
         pinned = namespace.spec(image=await bench.pinned("busybox:1"))
 
         async def ours() -> float:
-            return await _to_ready(namespace, bench.deploy(namespace.spec(name=bench.name("ours"))))
+            return await _to_ready(
+                namespace, bench.deploy(namespace.spec(name=bench.name("ours"))), our_phases
+            )
 
         async def kubectl() -> float:
             name = bench.name("peer")
             objects = await bench.objects(pinned | {"name": name})
-            return await _to_ready(namespace, _apply_and_ask(namespace, name, objects))
+            return await _to_ready(
+                namespace, _apply_and_ask(namespace, name, objects), their_phases
+            )
 
         samples = await in_turns(ours, kubectl, rounds=ROUNDS)
     yield Comparison("To ready, by the SDK", "kubectl", "s", *samples, most=1.25)
 
 
 async def through_the_cli(bench: Bench) -> AsyncIterator[Comparison]:
+    our_phases, their_phases = _phases(), _phases()
     async with bench.namespace() as namespace:
         chart = await bench.chart(namespace.spec(image=await bench.pinned("busybox:1")))
 
         async def ours() -> float:
             file = bench.stack.folder / "spec.json"
             file.write_text(json.dumps(namespace.spec(name=bench.name("ours"))))
-            return await _to_ready(namespace, bench.stack.cli("deploy", file))
+            return await _to_ready(namespace, bench.stack.cli("deploy", file), our_phases)
 
         async def peer() -> float:
-            return await _to_ready(namespace, helm(namespace, "install", bench.name("peer"), chart))
+            return await _to_ready(
+                namespace, helm(namespace, "install", bench.name("peer"), chart), their_phases
+            )
 
         samples = await in_turns(ours, peer, rounds=ROUNDS)
     yield Comparison("To ready, by the CLI", "helm install --wait", "s", *samples, most=1.15)
@@ -95,7 +105,17 @@ async def _apply_and_ask(namespace: Namespace, name: str, objects: str) -> None:
         pass
 
 
-async def _to_ready(namespace: Namespace, work: Awaitable[object]) -> float:
+def _phases() -> Iterator[float]:
+    """The kubelet looks at its pods once a second, so each side starts at every part of one.
+
+    The wait for an empty node ends on such a tick, and would round every time up to whole seconds.
+    """
+    return cycle(number / ROUNDS for number in range(ROUNDS))
+
+
+async def _to_ready(
+    namespace: Namespace, work: Awaitable[object], phases: Iterator[float]
+) -> float:
     """Each run has the node to itself."""
 
     async def is_empty() -> bool:
@@ -105,4 +125,5 @@ async def _to_ready(namespace: Namespace, work: Awaitable[object]) -> float:
     await namespace.kubectl("delete", "pods", "--all", "--now")
     await eventually(is_empty)
     await quiet()
+    await asyncio.sleep(next(phases))
     return await timed(work)

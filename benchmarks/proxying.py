@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import partial
@@ -11,6 +12,7 @@ from statistics import median
 import psutil
 
 from benchmarks.bench import PEERS, Bench, quiet
+from benchmarks.costs import charged_to, in_words
 from benchmarks.figures import Comparison, in_turns, judged
 from servesmith.core.settings import PROXY_IMAGE
 from servesmith.sandbox import conda, ingress
@@ -28,6 +30,7 @@ frontend model
   bind :8080
   http-request return status 200 content-type text/plain string ok
 """
+_SECONDS = 5
 _CLIENT = PEERS / "timed_caller.py"
 
 
@@ -52,12 +55,19 @@ async def overhead(bench: Bench) -> AsyncIterator[Comparison | str]:
         addresses = [(await Caller.of(namespace, name)).address for name in ("web", "plain")]
         proxy, direct, traefik = (*addresses, "{}:{}".format(*ingress.ADDRESS))
 
-        rates = await in_turns(*(partial(_wrk, bench, x, 32) for x in (proxy, traefik)), rounds=5)
+        costs = {address: Counter[str]() for address in (proxy, traefik)}
+        loads = (partial(_wrk, bench, address, 32, costs[address]) for address in costs)
+        await _wrk(bench, proxy, 32)
+        await _wrk(bench, traefik, 32)
+        rates = await in_turns(*loads, rounds=5, warm_up=False)
         medians = await in_turns(
             *(partial(_wrk, bench, x, 1) for x in (proxy, traefik, direct)), rounds=3
         )
     work = "The proxy, with a key and metrics"
     yield Comparison(f"{work}: 32 connections", "Traefik", "a second", *rates, least=2)
+    for who, cost, rate in zip(("ours", "Traefik's"), costs.values(), rates, strict=True):
+        thousands = round(sum(rate) * _SECONDS / 1000)
+        yield f"    processor µs each, {who}: {in_words(cost, thousands)}"
     yield Comparison(f"{work}: median latency", "Traefik", "µs", *medians[:2])
     yield Comparison(f"{work}: median latency", "a plain Service", "µs", medians[0], medians[2])
     added = median(medians[0]) - median(medians[2])
@@ -148,7 +158,9 @@ async def _call(bench: Bench, *arguments: str) -> str:
     return (await bench.stack.run(*command)).stdout
 
 
-async def _wrk(bench: Bench, address: str, connections: int) -> float:
+async def _wrk(
+    bench: Bench, address: str, connections: int, cost: Counter[str] | None = None
+) -> float:
     """Requests a second, or for one connection the median latency in microseconds."""
     wrk = conda.fetch(Cache(cache_directory(), print), "wrk", ["wrk ==4.2.0"]) / "bin/wrk"
     headers = ("-H", f"Authorization: Bearer {_KEY}", "-H", "Host: plain.test")
@@ -156,13 +168,14 @@ async def _wrk(bench: Bench, address: str, connections: int) -> float:
         str(wrk),
         "-t1",
         f"-c{connections}",
-        "-d5s",
+        f"-d{_SECONDS}s",
         "--latency",
         *headers,
         f"http://{address}/",
     ]
     await quiet()
-    said = (await bench.stack.run(*bench.stack.sandbox.in_node(load))).stdout
+    with charged_to(Counter() if cost is None else cost):
+        said = (await bench.stack.run(*bench.stack.sandbox.in_node(load))).stdout
     if re.search("Non-2xx|Socket errors", said):
         raise AssertionError(said)
     if connections > 1:

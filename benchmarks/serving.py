@@ -51,7 +51,7 @@ async def application(bench: Bench) -> AsyncIterator[Comparison]:
     ours, bare = await in_turns(
         partial(_rate, bench, _RUNTIME, "on_fastapi:app"),
         partial(_rate, bench, "on_fastapi.py"),
-        rounds=7,
+        rounds=15,
         warm_up=False,
     )
     work = "A FastAPI application: JSON echo, 32 connections"
@@ -83,7 +83,7 @@ async def batching(bench: Bench) -> AsyncIterator[Comparison]:
     yield Comparison(f"{work}, 32 callers", "no batching", unit, ours, unbatched)
 
     alone = (partial(each, connections=1) for each in (batched, single))
-    ours, unbatched = await in_turns(*alone, rounds=3, warm_up=False)
+    ours, unbatched = await in_turns(*alone, rounds=9, warm_up=False)
     yield Comparison(f"{work}, one caller", "no batching", unit, ours, unbatched, least=0.9)
 
 
