@@ -208,7 +208,16 @@ class StoppedError(ServesmithError):
 
 
 class SandboxError(ServesmithError):
+    """Its evidence is a program's last lines. A traceback shows them too, for the logs of CI."""
+
     codes = (Code.SANDBOX_FAILED,)
+
+    def __init__(
+        self, message: str, *, hint: str = "", code: str | None = None, evidence: Json | None = None
+    ) -> None:
+        super().__init__(message, hint=hint, code=code, evidence=evidence)
+        for name, lines in self.problem.evidence.items():
+            self.add_note(f"{name}: {lines}")
 
 
 def error_from(problem: Problem, report: Report | None = None) -> ServesmithError:

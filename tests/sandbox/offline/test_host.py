@@ -3,11 +3,12 @@
 import socket
 import subprocess
 import sys
+import traceback
 
 import pytest
 
 from servesmith.core.errors import MisconfiguredError, SandboxError
-from servesmith.sandbox import Sandbox, debian, host
+from servesmith.sandbox import Sandbox, commands, debian, host
 from servesmith.sandbox.cache import Cache
 from servesmith.sandbox.network import Ports
 from servesmith.sandbox.state import State, cache_directory
@@ -126,3 +127,10 @@ def test_without_apt_the_missing_packages_are_named(tmp_path):
     (tmp_path / "busybox").symlink_to(sys.executable)  # It needs libraries, so it will not do.
     with pytest.raises(SandboxError, match="needs busybox-static, iptables, which"):
         debian.locate([str(tmp_path)])
+
+
+def test_a_traceback_has_the_words_of_the_program_that_failed():
+    with pytest.raises(SandboxError) as caught:
+        commands.run("sh", "-c", "echo no space left >&2; exit 1", to="unpack it")
+    shown = "".join(traceback.format_exception_only(caught.value))
+    assert shown.endswith("Could not unpack it.\noutput: ['no space left']\n")
