@@ -1,5 +1,6 @@
 """API keys, as a Secret holds them: each under its caller's name."""
 
+import codecs
 import hashlib
 import re
 from collections.abc import Mapping
@@ -10,8 +11,11 @@ _SENDABLE = re.compile(rb"[!-~]+")
 
 
 def callers_by_digest(secret: Mapping[str, bytes]) -> dict[str, str]:
-    """HAProxy is given only the digests. The line end that `echo` or an editor adds is no part."""
-    keys = {caller: key.strip() for caller, key in sorted(secret.items(), reverse=True)}
+    """HAProxy is given only the digests. What `echo` or an editor adds around a key is no part."""
+    keys = {
+        caller: key.removeprefix(codecs.BOM_UTF8).strip()
+        for caller, key in sorted(secret.items(), reverse=True)
+    }
     return {
         hashlib.sha256(key).hexdigest().upper(): caller
         for caller, key in keys.items()

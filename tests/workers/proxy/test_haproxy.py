@@ -206,7 +206,8 @@ async def test_keys_are_checked_on_every_path_and_never_passed_on():
     async with running(api_keys="keys") as rig:
         await rig.lead_to(rig.a)
         assert (await rig.call(Authorization="Bearer "))[0] == 401
-        keys = {"ann": b"first\n", "empty": b"", **{f"n{n}": b"k%d" % n for n in range(50)}}
+        keys = {f"n{n}": b"k%d" % n for n in range(50)}
+        keys |= {"ann": "first\r\n".encode("utf-8-sig"), "empty": b""}
         await rig.proxy.replace_map(haproxy.KEYS_MAP, callers_by_digest(keys))
         for path in ("/", "/healthz", "/metrics", "/-/proxy/healthz/../../x", "/-/proxy/models"):
             for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": "Bearer "}):
