@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from datetime import datetime
+from datetime import UTC, datetime
 
 from pydantic import ConfigDict
 
@@ -22,6 +22,7 @@ from servesmith.activities.steps import (
     show_rollout,
     step,
 )
+from servesmith.backends.cluster.observations import with_logs
 from servesmith.backends.cluster.pods import UNREACHABLE_HINT
 from servesmith.backends.cluster.tallies import TallyReader
 from servesmith.core import names
@@ -30,6 +31,7 @@ from servesmith.core.canary.quota import Quota
 from servesmith.core.canary.shifting import Split
 from servesmith.core.canary.status import Wait, after_the_steps, track_status, wait_in
 from servesmith.core.canary.tally import Tally
+from servesmith.core.diagnosis.verdicts import judge_wake
 from servesmith.core.errors import Code, UnavailableError, error_from
 from servesmith.core.kubernetes.objects import container_statuses
 from servesmith.core.models import Json, Output
@@ -111,6 +113,7 @@ class _Step:
         """None once the step has passed."""
         tracks, state, canary = self._tracks, self._state, self._tracks.canary.pods
         await tracks.look()
+        await self._require_stable_pod()
         look = await self._read_counts()
         judgement = await self._judge(look)
         needed = 1 if state.reached else canary.seen.replicas.desired
@@ -133,6 +136,20 @@ class _Step:
             show_rollout(self._status(Judgement(Verdict.INCONCLUSIVE)))
             return starting
         return wait_in(self._step, judgement, state.judged_for, self._request.endpoint)
+
+    async def _require_stable_pod(self) -> None:
+        """The first step waits for one that is asleep or starting, but not if it cannot come."""
+        stable, seen = self._tracks.stable, self._tracks.stable.pods.seen
+        if not self._step or self._tracks.percent or seen.replicas.ready:
+            return
+        if cause := judge_wake(seen, datetime.now(UTC)):
+            told = {
+                "message": f"The stable revision {stable.revision.number} cannot start a pod to "
+                f"compare the canary with. {cause.message}",
+                "hint": "To replace it unjudged, deploy with rollout.strategy: rolling.",
+            }
+            problem = cause.model_copy(update=told)
+            raise error_from(await with_logs(self._context.cluster, seen.pods, problem))
 
     async def _read_counts(self) -> Look:
         models = [*self._tracks.stable.pods.seen.pods, *self._tracks.canary.pods.seen.pods]

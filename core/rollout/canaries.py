@@ -54,7 +54,8 @@ def skipping(
     if not spec.max_replicas:
         return unjudged("the endpoint is to have no replicas")
     is_asleep = old and old.endpoint_spec.max_replicas and condition.health == Health.IDLE
-    if not (incumbent.has_served and (condition.replicas.ready or is_asleep or incumbent.is_split)):
+    will_serve = is_asleep or condition.health == Health.STARTING or incumbent.is_split
+    if not (incumbent.has_served and (condition.replicas.ready or will_serve)):
         return unjudged("no pod of a revision that served is there to compare with")
     return None
 

@@ -120,6 +120,13 @@ def test_a_canary_that_is_skipped_says_why(old, how, reason, warns):
     assert (bool(plan.warnings), any(each.kind == "shift" for each in stages)) == (warns, False)
 
 
+@pytest.mark.parametrize("health", ["idle", "starting"])
+def test_stable_pods_that_are_asleep_or_on_their_way_are_waited_for(health):
+    stages, plan = planned(revision(2, **CANARY), revision(1), condition=Condition(health=health))
+    assert [each.percent for each in stages if each.kind == "shift"] == [10, 50, 100]
+    assert not plan.warnings
+
+
 def test_a_rollback_to_pods_that_never_served_is_a_canary_too():
     stages, _ = planned(revision(2, **CANARY), revision(1), operation="rollback")
     assert [each.percent for each in stages if each.kind == "shift"] == [10, 50, 100]

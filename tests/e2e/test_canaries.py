@@ -13,8 +13,10 @@ from tests.e2e.prometheus import prometheus
 from tests.e2e.stack import eventually, failure_of, reaching, start_repair
 from tests.e2e.test_jobs import write
 from tests.e2e.test_proxy import OK, pods_on
+from tests.e2e.test_sleeping import until_asleep, until_at
 
 ONE = {"n": 1}
+SLEEPY = {"min": 0, "max": 1, "scale_down_delay": "0s", "target": {"concurrency": 50}}
 WAITING = [{"percent": 50, "duration": "0s", "approve": True}]
 
 
@@ -295,6 +297,36 @@ async def test_both_tracks_scale_during_a_canary_and_the_endpoint_sleeps_again_a
     await (await client.promote("web", namespace=namespace.name)).result()
     await eventually(lambda: counts_are(0))
     assert (errors_in(answers), await caller.one()) == (0, "200 2")
+
+
+@pytest.mark.full
+async def test_a_bad_release_is_caught_while_the_endpoint_wakes(namespace, client, deploy):
+    await deploy(canary(namespace, "1", env=models.LOADS_SLOWLY, autoscaling=SLEEPY))
+    caller = await Caller.of(namespace)
+    await until_asleep(namespace)
+    steps = [{"percent": 50, "duration": "5m"}]
+    bad = canary(namespace, "2", steps, env=models.FAILS_ONE_IN_FIVE, autoscaling=SLEEPY)
+    async with caller.calling({"work": 0.02}, times=2):
+        await until_at(namespace, 1)
+        error = await failure_of(await client.deploy(bad))
+        assert (error.code, await versions(namespace)) == ("canary_failed", ["1"])
+
+
+@pytest.mark.full
+async def test_a_canary_says_why_no_stable_pod_comes_to_compare_it_with(namespace, client, deploy):
+    await namespace.kubectl("create", "secret", "generic", "old", "--from-literal=token=1")
+    env = {"TOKEN": {"secret": "old", "key": "token"}}
+    await deploy(canary(namespace, "1", env=env, autoscaling=SLEEPY))
+    await until_asleep(namespace)
+    await namespace.kubectl("delete", "secret", "old")
+
+    fixed = canary(namespace, "2", autoscaling=SLEEPY)
+    error = await failure_of(await client.deploy(fixed))
+    assert "The stable revision 1 cannot start a pod" in error.message
+    assert 'secret "old" not found' in error.message
+    assert (error.report.outcome, "strategy: rolling" in error.hint) == ("rolled_back", True)
+    await deploy(fixed | {"rollout": {"strategy": "rolling"}})
+    assert await (await Caller.of(namespace)).one() == "200 2"
 
 
 @pytest.mark.full

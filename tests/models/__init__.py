@@ -7,6 +7,7 @@ CODE = Path(__file__).parent / "code"
 
 # For a spec's `env`, which the server reads as it starts.
 DIES_LATE = {"DIES_AFTER": "4"}
+LOADS_SLOWLY = {"LOADS_FOR": "12"}
 FLAPS = {"HEALTHY_FOR": "3", "UNHEALTHY_FOR": "15"}
 IGNORES_SIGTERM = {"IGNORES_SIGTERM": "1"}
 FAILS_ONE_IN_TWENTY = {"FAILS_EVERY": "20"}

@@ -94,5 +94,6 @@ if seconds := setting("DIES_AFTER"):
     threading.Timer(seconds, os._exit, [1]).start()
 stop = signal.SIG_IGN if setting("IGNORES_SIGTERM") else lambda *_: os._exit(0)
 signal.signal(signal.SIGTERM, stop)
+time.sleep(setting("LOADS_FOR"))
 http.server.ThreadingHTTPServer.request_queue_size = 64
 http.server.ThreadingHTTPServer(("", setting("PORT", 8080)), Handler).serve_forever()
