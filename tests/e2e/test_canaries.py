@@ -324,7 +324,8 @@ async def test_a_canary_says_why_no_stable_pod_comes_to_compare_it_with(namespac
     error = await failure_of(await client.deploy(fixed))
     assert "The stable revision 1 cannot start a pod" in error.message
     assert 'secret "old" not found' in error.message
-    assert (error.report.outcome, "strategy: rolling" in error.hint) == ("rolled_back", True)
+    assert "strategy: rolling" in error.hint
+    assert not (await namespace.get("deployments", "-l", "servesmith.dev/track=canary"))["items"]
     await deploy(fixed | {"rollout": {"strategy": "rolling"}})
     assert await (await Caller.of(namespace)).one() == "200 2"
 
