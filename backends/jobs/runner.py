@@ -73,7 +73,7 @@ def require_hope(ledger: Ledger) -> None:
     if ledger.in_order and ledger.failed == ledger.done:
         first = ledger.first_error()
         raise ServesmithError(
-            f"Every line has failed, {ledger.done:,} so far. Line {first.line}: {first.message}",
+            f"Every line has failed so far. Line {first.line}: {first.message}",
             hint=_remedy(first),
             code=Code.JOB_FAILED,
         )

@@ -108,7 +108,7 @@ def _show(status: SandboxStatus, output: Format, parts: bool = False) -> None:
         "Redis": status.queues.get("redis"),
         "SQS and S3": status.queues.get("sqs"),
         "Pub/Sub": status.queues.get("pubsub"),
-        "Logs": status.logs,
+        "Logs": status.logs.exists() and status.logs,
     }
     for label, value in facts.items():
         if value:
