@@ -36,7 +36,11 @@ _MISTAKES = {
         f"Check {_CERTIFICATE}.",
     ),
 }
-_DROPPED = re.compile(r"connection closed|broken pipe|connection reset|h2 protocol|GoAway", re.I)
+_DROPPED = re.compile(
+    r"after connection: .*hyper::Error|connection (closed|reset)|broken pipe|h2 protocol|GoAway",
+    re.I,
+)
+"""The client's words depend on what it was doing just then, so any transport error counts."""
 
 
 def connection_failure(options: ClientConnectConfig, error: Exception) -> ServesmithError:

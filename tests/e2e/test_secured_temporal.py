@@ -1,8 +1,11 @@
 """Temporal behind TLS, with an API key and with client certificates."""
 
+import asyncio
+
 import pytest
 
 from servesmith import Client, ServesmithError
+from servesmith.backends.temporal import connect
 from tests.secured_temporal import KEY, secured
 
 CA = "TEMPORAL_TLS_SERVER_CA_CERT_PATH"
@@ -57,3 +60,11 @@ async def test_each_wrong_credential_is_named(
     with pytest.raises(ServesmithError, match=said) as refused:
         await Client.connect()
     assert not any(text in str(refused.value) for text in ("hunter2", "tonic", "sandbox up"))
+
+
+async def test_the_need_for_tls_is_named_at_whatever_moment_the_server_hangs_up(variables):
+    address = variables["key"]["TEMPORAL_ADDRESS"]
+    for _ in range(50):
+        attempts = (connect(address) for _ in range(8))
+        for error in await asyncio.gather(*attempts, return_exceptions=True):
+            assert "needs TLS" in str(error)
