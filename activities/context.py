@@ -20,10 +20,10 @@ from servesmith.backends.registry import Registries
 from servesmith.backends.results import ResultStores
 from servesmith.core import workloads
 from servesmith.core.builds import require_repository
-from servesmith.core.errors import Code, ForbiddenError, InvalidSpecError
+from servesmith.core.errors import Code, InvalidSpecError
 from servesmith.core.jobs.orders import JobOrder
 from servesmith.core.names import Endpoint
-from servesmith.core.policy import indexes, permissions
+from servesmith.core.policy import guards, indexes, permissions
 from servesmith.core.report import ClusterIdentity
 from servesmith.core.settings import Settings
 from servesmith.core.spec import EndpointSpec
@@ -88,12 +88,7 @@ class Context:
         return Endpoint(self.settings.installation, namespace, name)
 
     def require_allowed(self, namespace: str) -> None:
-        if not self.settings.allows(namespace):
-            allowed = ", ".join(self.settings.allowed_namespaces or ["none"])
-            raise ForbiddenError(
-                f"This worker does not serve the namespace {namespace}. It serves: {allowed}.",
-                hint="Use one of those, or add it to the worker's allowed_namespaces.",
-            )
+        guards.require_allowed_namespace(namespace, self.settings)
 
     async def require_access(self, namespace: str, spec: EndpointSpec) -> None:
         """That the namespace exists, and that we may do all that this spec takes."""

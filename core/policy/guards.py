@@ -34,6 +34,15 @@ def require_allowed(endpoint: names.Endpoint, manifests: list[Json], settings: S
         )
 
 
+def require_allowed_namespace(namespace: str, settings: Settings) -> None:
+    if not settings.allows(namespace):
+        allowed = ", ".join(settings.allowed_namespaces or ["none"])
+        raise ForbiddenError(
+            f"This worker does not serve the namespace {namespace}. It serves: {allowed}.",
+            hint="Use one of those, or add it to the worker's allowed_namespaces.",
+        )
+
+
 def require_allowed_weights(spec: EndpointSpec, settings: Settings) -> None:
     allowed = settings.allowed_weights
     for weights in spec.all_weights:

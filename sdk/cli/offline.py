@@ -17,7 +17,7 @@ from servesmith.cli.spec_options import (
     with_image,
 )
 from servesmith.cli.yaml_output import show_yaml
-from servesmith.core.builds import base_image, required_module
+from servesmith.core.builds import required_module
 from servesmith.core.errors import InvalidSpecError
 from servesmith.core.loading.faults import refusal
 from servesmith.core.models import Json
@@ -39,8 +39,11 @@ _QUEUE_SETTINGS = (
     "results_url",
 )
 
-_SOME_FETCHER = "forwarder-image.invalid/servesmith"
-"""Stands for the operator's setting, which most people do not have."""
+_SOME_FORWARDER = "forwarder-image.invalid/servesmith"
+"""Stands for the operator's setting, which most people do not have.
+
+allowed_registries always lets that image through, so it must be one that no spec runs.
+"""
 
 app = typer.Typer()
 
@@ -113,10 +116,11 @@ def schema(
 
 
 def _manifests(spec: EndpointSpec, settings: Settings) -> list[Json]:
+    guards.require_allowed_namespace(spec.namespace, settings)
     endpoint = Endpoint(settings.installation, spec.namespace, spec.name)
     spec = with_backend(spec, settings)
     if spec.all_weights and not settings.forwarder_image:
-        settings = settings.model_copy(update={"forwarder_image": _SOME_FETCHER})
+        settings = settings.model_copy(update={"forwarder_image": _SOME_FORWARDER})
     queue = queue_for(endpoint, spec, settings)
     manifests = preview(DeployIntent(endpoint=endpoint, spec=spec, queue=queue), None, settings)
     guards.require_allowed(endpoint, manifests, settings)
@@ -131,7 +135,7 @@ def _check(spec: EndpointSpec, settings: Settings) -> None:
         spec = spec.model_copy(update={"expose": False})
     if "cloud_provider" not in given:  # The pod still gets its forwarder, which it may patch.
         stand_ins = dict.fromkeys(_QUEUE_SETTINGS, "unknown")
-        stand_ins["forwarder_image"] = settings.forwarder_image or base_image(spec, settings)[0]
+        stand_ins["forwarder_image"] = settings.forwarder_image or _SOME_FORWARDER
         settings = settings.model_copy(update=stand_ins)
     _manifests(spec, settings)
 

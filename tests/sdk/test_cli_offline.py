@@ -79,6 +79,47 @@ def test_validate_refuses_an_unsafe_pod():
     assert (result.exit_code, "hostPID" in result.stderr) == (2, True)
 
 
+@pytest.mark.parametrize(
+    "runs",
+    [
+        "",
+        "type: async",
+        "auth: {api_keys: keys}",
+        "import_path: json:loads",
+    ],
+)
+@pytest.mark.parametrize(
+    ("rail", "refusing", "allowing"),
+    [
+        ("allowed_namespaces", "[models]", "[default]"),
+        ("allowed_registries", "[ghcr.io/acme]", "[docker.io/team]"),
+        ("allowed_registries", "[]", "null"),
+        ("allowed_service_accounts", "[models]", "[default]"),
+        ("allowed_weights", "[s3://other]", "[s3://models]"),
+        ("max_gpus", "1", "2"),
+        ("max_replicas", "1", "2"),
+        ("required_labels", "[owner]", "[team]"),
+    ],
+)
+def test_validate_applies_a_guard_rail_that_is_the_only_setting(
+    tmp_path, monkeypatch, runs, rail, refusing, allowing
+):
+    monkeypatch.chdir(tmp_path)
+    spec = (
+        "name: a\nimage: team/b\nreplicas: 2\nlabels: {team: c}\nresources: {gpus: 1}\n"
+        f"weights: [{{source: s3://models/d}}]\n{runs}"
+    )
+
+    def validate(value):
+        Path("settings.yaml").write_text(f"{rail}: {value}")
+        return run("validate", "-", "--config", "settings.yaml", "-o", "json", stdin=spec)
+
+    allowed, refused = validate(allowing), validate(refusing)
+    assert allowed.exit_code == 0, allowed.stderr
+    assert (refused.exit_code > 0, rail in refused.stderr) == (True, True)
+    assert json.loads(refused.stdout)["error"]["code"] == "forbidden"
+
+
 def test_render_quotes_whatever_another_parser_might_misread():
     result = run("render", "-", stdin="name: a\nimage: b\nargs: [y, 1e3, 0o17, on, 1.10]")
     assert all(f'- "{word}"' in result.stdout for word in ("y", "1e3", "0o17", "on", "1.10"))
