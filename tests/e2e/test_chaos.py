@@ -149,6 +149,18 @@ class Trial:
             self.spec(case, "broken" if case.operation == "undo" else "new")
         )
 
+    async def evidence(self, reports):
+        """What they report, and what their pods say, since the sandbox goes with the run."""
+        lines = [report.model_dump_json() for report in reports]
+        for report in reports:
+            pods = await self.namespace.get(
+                "pods", "-l", f"servesmith.dev/endpoint={report.endpoint}"
+            )
+            lines += [json.dumps(pod["status"]) for pod in pods["items"]]
+        warnings = await self.namespace.get("events", "--field-selector", "type=Warning")
+        lines += [f"{x['involvedObject']['name']}: {x['message']}" for x in warnings["items"]]
+        return "\n".join(lines)
+
     async def assert_states(self, queues, expected):
         """`expected` is each endpoint's version, or None for one that is not there."""
         present = {case: version for case, version in expected.items() if version}
@@ -185,7 +197,8 @@ class Trial:
         ]
         assert sorted(running) == sorted((case.name, version) for case, version in present.items())
         listed = {r.endpoint: r for r in await self.client.list(namespace=self.namespace.name)}
-        assert all(listed[case.name].health == "ready" for case in present)
+        unready = [listed[case.name] for case in present if listed[case.name].health != "ready"]
+        assert not unready, await self.evidence(unready)
         assert not [r for r in listed.values() if r.outcome in ("running", "interrupted")]
         owned = [listed[case.name].queue.name for case in present if case.kind == "async"]
         assert await queues_in(self.namespace, queues) == sorted(owned)
