@@ -10,7 +10,7 @@ import os
 import random
 import signal
 import sys
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -149,6 +149,17 @@ class Trial:
             self.spec(case, "broken" if case.operation == "undo" else "new")
         )
 
+    async def settled_reports(self):
+        """A busy kubelet can call a pod unready for a second, just after it first was ready."""
+
+        async def none_is_starting():
+            reports = await self.client.list(namespace=self.namespace.name)
+            return all(report.health != "starting" for report in reports)
+
+        with suppress(TimeoutError):
+            await eventually(none_is_starting, timeout=10)
+        return {r.endpoint: r for r in await self.client.list(namespace=self.namespace.name)}
+
     async def evidence(self, reports):
         """What they report, and what their pods say, since the sandbox goes with the run."""
         lines = [report.model_dump_json() for report in reports]
@@ -187,16 +198,21 @@ class Trial:
         assert sorted(
             (x["metadata"]["labels"]["servesmith.dev/endpoint"], x["kind"]) for x in objects
         ) == sorted((case.name, kind) for case in present for kind in kinds(case))
+        pods = (await self.namespace.pods()).values()
         running = [
             (
                 pod["metadata"]["labels"]["servesmith.dev/endpoint"],
                 pod["spec"]["containers"][0]["env"][-1]["value"],
             )
-            for pod in (await self.namespace.pods()).values()
+            for pod in pods
             if pod["metadata"]["labels"]["servesmith.dev/track"] != "proxy"
         ]
         assert sorted(running) == sorted((case.name, version) for case, version in present.items())
-        listed = {r.endpoint: r for r in await self.client.list(namespace=self.namespace.name)}
+        # The wait below must not hide an operation that ended before the startup probes passed.
+        assert not [
+            x for pod in pods for x in pod["status"]["containerStatuses"] if not x["started"]
+        ]
+        listed = await self.settled_reports()
         unready = [listed[case.name] for case in present if listed[case.name].health != "ready"]
         assert not unready, await self.evidence(unready)
         assert not [r for r in listed.values() if r.outcome in ("running", "interrupted")]
